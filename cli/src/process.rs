@@ -5,6 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
+use futures_util::future::select_all;
+use itertools::Itertools;
 use rustix::process::{Pid, kill_process_group};
 use tempfile::TempDir;
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
@@ -13,26 +15,20 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use crate::failure::Failure;
 
 /// The signals that ask a command to stop. Listen before starting anything that must be cleaned up.
-pub struct StopSignals([Signal; 3]);
+pub struct StopSignals(Vec<Signal>);
 
 impl StopSignals {
     pub fn listen() -> Result<StopSignals, Failure> {
-        let listen =
-            |kind| signal(kind).map_err(|error| Failure::io("cannot listen for signals", error));
-        Ok(StopSignals([
-            listen(SignalKind::interrupt())?,
-            listen(SignalKind::terminate())?,
-            listen(SignalKind::hangup())?,
-        ]))
+        StopSignals::only(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()])
+    }
+
+    pub fn only(kinds: &[SignalKind]) -> Result<StopSignals, Failure> {
+        let signals = kinds.iter().copied().map(signal).try_collect();
+        signals.map(StopSignals).map_err(|error| Failure::io("cannot listen for signals", error))
     }
 
     pub async fn next(&mut self) {
-        let [interrupt, terminate, hangup] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hangup.recv() => {}
-        }
+        select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     }
 }
 
@@ -100,10 +96,8 @@ pub fn find_program(program: &Path) -> Option<PathBuf> {
 
 /// A temporary directory that only its owner can read, as configuration may hold private keys.
 pub fn private_directory(prefix: &str) -> Result<TempDir, Failure> {
-    let directory = tempfile::Builder::new()
-        .prefix(prefix)
-        .permissions(std::fs::Permissions::from_mode(0o700))
-        .tempdir();
+    let mode = std::fs::Permissions::from_mode(0o700);
+    let directory = tempfile::Builder::new().prefix(prefix).permissions(mode).tempdir();
     directory.map_err(|error| Failure::io("cannot make a temporary directory", error))
 }
 
@@ -120,7 +114,5 @@ pub fn log_tail(path: &Path) -> Vec<String> {
         return vec![format!("cannot read {}: {error}", path.display())];
     }
     let text = String::from_utf8_lossy(&tail);
-    let mut lines: Vec<String> =
-        text.lines().filter(|line| !line.trim().is_empty()).map(str::to_owned).collect();
-    lines.split_off(lines.len().saturating_sub(LINES))
+    text.lines().filter(|line| !line.trim().is_empty()).tail(LINES).map(str::to_owned).collect()
 }

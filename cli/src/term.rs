@@ -1,7 +1,6 @@
 //! The only place that writes to the terminal. Text from users, replicas and proxies is escaped here, and nothing
 //! here panics when a stream is closed.
 
-use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 
 use chancery_proto::without_keys;
@@ -23,15 +22,16 @@ pub fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-pub fn escape(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_unprintable) {
-        return Cow::Borrowed(text);
-    }
-    let mut escaped = String::with_capacity(text.len() + 8);
+pub fn escape(text: &str) -> String {
+    escape_with(text, |c| c.escape_default().to_string())
+}
+
+pub fn escape_with(text: &str, escape: impl Fn(char) -> String) -> String {
+    let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        if is_unprintable(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
+        if is_unprintable(c) { escaped += &escape(c) } else { escaped.push(c) }
     }
-    Cow::Owned(escaped)
+    escaped
 }
 
 fn is_interactive(stream: &impl IsTerminal) -> bool {
@@ -42,15 +42,14 @@ fn wants_colour(stream: &impl IsTerminal) -> bool {
     is_interactive(stream) && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
-fn paint(text: &str, colour: Option<Colour>) -> Cow<'_, str> {
+fn paint(text: &str, colour: Option<Colour>) -> String {
     match colour {
-        Some(colour) => Cow::Owned(format!("\x1b[{}m{}\x1b[0m", colour as u8, escape(text))),
+        Some(colour) => format!("\x1b[{}m{}\x1b[0m", colour as u8, escape(text)),
         None => escape(text),
     }
 }
 
 /// Text for stdout, escaped as it is added.
-#[derive(Default)]
 pub struct Page {
     text: String,
     coloured: bool,
@@ -68,6 +67,10 @@ impl Page {
     pub fn line(&mut self, text: &str) {
         self.span(text, None);
         self.text.push('\n');
+    }
+
+    pub fn lines(&mut self, lines: impl IntoIterator<Item = String>) {
+        lines.into_iter().for_each(|line| self.line(&line));
     }
 
     pub fn coloured_line(&mut self, text: &str, colour: Colour) {
@@ -177,9 +180,7 @@ mod tests {
 
     #[test]
     fn counts_agree_with_their_noun() {
-        assert_eq!(
-            [count(0, "proxy"), count(1, "proxy"), count(2, "host")],
-            ["0 proxies", "1 proxy", "2 hosts"]
-        );
+        let counts = [count(0, "proxy"), count(1, "proxy"), count(2, "host")];
+        assert_eq!(counts, ["0 proxies", "1 proxy", "2 hosts"]);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU16;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -41,7 +42,7 @@ pub fn shell_quote(text: &str) -> String {
 }
 
 /// An IP address or a DNS name, with a port.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HostPort {
     /// Without brackets.
     pub host: String,
@@ -90,12 +91,8 @@ impl FromStr for HostPort {
             Err(_) if is_name => host.to_owned(),
             Err(_) => return Err(FORMS.to_owned()),
         };
-        let port = port
-            .parse()
-            .ok()
-            .filter(|&port| port != 0)
-            .ok_or("the port must be from 1 to 65535")?;
-        Ok(HostPort { host, port })
+        let port: NonZeroU16 = port.parse().map_err(|_| "the port must be from 1 to 65535")?;
+        Ok(HostPort { host, port: port.get() })
     }
 }
 
@@ -114,31 +111,16 @@ mod tests {
 
     #[test]
     fn addresses_read_back_as_written() {
-        for text in [
-            "127.0.0.1:1",
-            "[::1]:18000",
-            "xds.example.com:443",
-            "chancery_a:18000",
-            "example.com.:80",
-        ] {
+        let names = ["xds.example.com:443", "chancery_a:18000", "example.com.:80"];
+        for text in ["127.0.0.1:1", "[::1]:18000"].into_iter().chain(names) {
             assert_eq!(text.parse::<HostPort>().unwrap().to_string(), text);
         }
     }
 
     #[test]
     fn malformed_addresses_are_refused() {
-        for text in [
-            "",
-            "host",
-            ":80",
-            "::1:80",
-            "a b:80",
-            "http://a:80",
-            "a:0",
-            "a:70000",
-            "10.0.0.256:80",
-            "a..b:1",
-        ] {
+        let bad_hosts = [":80", "::1:80", "a b:80", "http://a:80", "10.0.0.256:80", "a..b:1"];
+        for text in ["", "host", "a:0", "a:70000"].into_iter().chain(bad_hosts) {
             assert!(text.parse::<HostPort>().is_err(), "{text}");
         }
     }

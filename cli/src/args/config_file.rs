@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::failure::{Exit, Failure};
@@ -18,11 +19,8 @@ pub fn is_switch(arg: &Arg) -> bool {
 
 /// Appends a flag for each setting of the file that neither a flag nor a variable gives.
 pub fn extend(root: &Command, mut argv: Vec<OsString>) -> Result<Vec<OsString>, Failure> {
-    let Some(serve) =
-        root.find_subcommand("serve").filter(|_| argv.get(1).is_some_and(|word| word == "serve"))
-    else {
-        return Ok(argv);
-    };
+    let is_serve = argv.get(1).is_some_and(|word| word == "serve");
+    let Some(serve) = root.find_subcommand("serve").filter(|_| is_serve) else { return Ok(argv) };
     // A required flag may be in the file. The real parse reports any other error again.
     let serve = serve.clone().mut_args(|arg| arg.required(false));
     let Ok(given) = serve.clone().try_get_matches_from(&argv[1..]) else { return Ok(argv) };
@@ -61,10 +59,8 @@ fn flags(
     for (key, value) in settings {
         let long = key.replace('_', "-");
         let Some(&(long, arg)) = known.iter().find(|(known, _)| *known == long) else {
-            errors.push(unknown_key(
-                key,
-                known.iter().filter(|(_, arg)| !arg.is_hide_set()).map(|(long, _)| *long),
-            ));
+            let visible = known.iter().filter(|(_, arg)| !arg.is_hide_set());
+            errors.push(unknown_key(key, visible.map(|(long, _)| *long)));
             continue;
         };
         if seen.contains(&long) {
@@ -72,9 +68,8 @@ fn flags(
         }
         seen.push(long);
         // A setting that is overridden is checked all the same, or it would fail only once the override is gone.
-        let overridden = given
-            .value_source(arg.get_id().as_str())
-            .is_some_and(|from| from != ValueSource::DefaultValue);
+        let source = given.value_source(arg.get_id().as_str());
+        let overridden = source.is_some_and(|source| source != ValueSource::DefaultValue);
         match to_flags(long, arg, value).and_then(|words| check_values(serve, words)) {
             Ok(_) if overridden => {}
             Ok(words) => flags.extend(words),
@@ -89,10 +84,10 @@ fn unknown_key<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> String {
     let best =
         known.map(|long| (strsim::jaro(&typed, long), long)).max_by(|a, b| a.0.total_cmp(&b.0));
     match best.filter(|(similarity, _)| *similarity > 0.75) {
-        Some((_, long)) if key.contains('_') => {
-            format!("{key}: unknown key; did you mean `{}`?", long.replace('-', "_"))
+        Some((_, long)) => {
+            let long = long.replace('-', if key.contains('_') { "_" } else { "-" });
+            format!("{key}: unknown key; did you mean `{long}`?")
         }
-        Some((_, long)) => format!("{key}: unknown key; did you mean `{long}`?"),
         None => format!("{key}: unknown key; the keys are the flags in `chancery serve --help`"),
     }
 }
@@ -122,17 +117,12 @@ fn to_flags(long: &str, arg: &Arg, value: &Value) -> Result<Vec<String>, String>
 }
 
 fn check_values(serve: &Command, words: Vec<String>) -> Result<Vec<String>, String> {
-    match serve.clone().no_binary_name(true).try_get_matches_from(&words) {
-        Err(error)
-            if matches!(error.kind(), ErrorKind::InvalidValue | ErrorKind::ValueValidation) =>
-        {
-            let text = error.to_string();
-            let lines =
-                text.trim_start_matches("error: ").lines().take_while(|line| !line.is_empty());
-            Err(lines.map(str::trim).collect::<Vec<_>>().join(" "))
-        }
-        _ => Ok(words),
-    }
+    let error = serve.clone().no_binary_name(true).try_get_matches_from(&words).err();
+    let kinds = [ErrorKind::InvalidValue, ErrorKind::ValueValidation];
+    let Some(error) = error.filter(|error| kinds.contains(&error.kind())) else { return Ok(words) };
+    let text = error.to_string();
+    let lines = text.trim_start_matches("error: ").lines().take_while(|line| !line.is_empty());
+    Err(lines.map(str::trim).join(" "))
 }
 
 #[cfg(test)]
@@ -185,10 +175,8 @@ mod tests {
         assert_eq!(errors[2], "quiet: expected true or false");
         assert!(errors[3].starts_with("config: unknown key"));
         assert_eq!(errors[4], "data-dir: expected a string or a number");
-        assert!(
-            merged(&[], json!({"data-dir": "a", "data_dir": "b"})).unwrap_err()[0]
-                .contains("twice")
-        );
+        let errors = merged(&[], json!({"data-dir": "a", "data_dir": "b"})).unwrap_err();
+        assert!(errors[0].contains("twice"));
         assert!(merged(&[], json!([])).is_err());
     }
 }

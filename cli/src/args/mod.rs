@@ -71,13 +71,9 @@ fn with_variables(command: clap::Command, parent: &str) -> clap::Command {
     };
     command
         .mut_args(|arg| {
-            let variable = match arg.get_long() {
-                Some(long) if SHARED_FLAGS.contains(&long) => {
-                    format!("CHANCERY_{}", upper_snake_case(long))
-                }
-                Some(long) => format!("{prefix}_{}", upper_snake_case(long)),
-                None => return arg,
-            };
+            let Some(long) = arg.get_long() else { return arg };
+            let prefix = if SHARED_FLAGS.contains(&long) { "CHANCERY" } else { &prefix };
+            let variable = format!("{prefix}_{}", upper_snake_case(long));
             let arg =
                 if arg.get_env().is_some() { arg } else { arg.env(variable) }.hide_env_values(true);
             if is_switch(&arg) { arg.value_parser(BoolishValueParser::new()) } else { arg }
@@ -129,20 +125,16 @@ fn names_two_snapshots(matches: &ArgMatches) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
+    use itertools::Itertools;
 
     use super::*;
 
     /// Every flag, with the path of its command.
     fn flags(command: &clap::Command, path: &str) -> Vec<(String, Arg)> {
-        let own = command
-            .get_arguments()
-            .filter(|arg| !arg.is_positional())
-            .map(|arg| (path.to_owned(), arg.clone()));
-        let nested = command
-            .get_subcommands()
-            .flat_map(|sub| flags(sub, format!("{path} {}", sub.get_name()).trim()));
-        own.chain(nested).collect()
+        let own = command.get_arguments().filter(|arg| !arg.is_positional());
+        let nested = |sub: &clap::Command| flags(sub, format!("{path} {}", sub.get_name()).trim());
+        let own = own.map(|arg| (path.to_owned(), arg.clone()));
+        own.chain(command.get_subcommands().flat_map(nested)).collect()
     }
 
     #[test]
@@ -152,11 +144,8 @@ mod tests {
         if std::env::var_os("CHANCERY_BLESS").is_some() {
             std::fs::write(path, &generated).unwrap();
         }
-        assert!(
-            std::fs::read_to_string(path).is_ok_and(|stored| stored == generated),
-            "docs/flags.md is out of date; run `{}`",
-            reference::REGENERATE
-        );
+        let is_current = std::fs::read_to_string(path).is_ok_and(|stored| stored == generated);
+        assert!(is_current, "docs/flags.md is out of date; run `{}`", reference::REGENERATE);
     }
 
     #[test]
@@ -171,35 +160,22 @@ mod tests {
         for (path, arg) in flags {
             let variable = arg.get_env().unwrap_or_default().to_string_lossy();
             let flag = arg.get_long().unwrap().to_uppercase().replace('-', "_");
-            assert!(
-                variable.starts_with("CHANCERY_") && variable.ends_with(&flag),
-                "{path} {flag}: {variable}"
-            );
+            assert!(variable.starts_with("CHANCERY_"), "{path} {flag}: {variable}");
+            assert!(variable.ends_with(&flag), "{path} {flag}: {variable}");
             assert!(arg.get_help().is_some(), "{path} {flag} has no help");
         }
     }
 
     #[test]
     fn only_shared_flags_share_a_variable() {
-        let mut users = BTreeMap::<_, Vec<_>>::new();
-        for (path, arg) in flags(&tree(), "") {
-            users.entry(arg.get_env().unwrap().to_owned()).or_default().push((path, arg));
-        }
+        let flags = flags(&tree(), "");
+        let users = flags.iter().into_group_map_by(|(_, arg)| arg.get_env().unwrap());
         for (variable, users) in users.iter().filter(|(_, users)| users.len() > 1) {
             for (path, arg) in users {
-                assert!(
-                    SHARED_FLAGS.contains(&arg.get_long().unwrap()),
-                    "{variable:?} reaches {path}"
-                );
-                assert!(
-                    !["serve", "dev", "bootstrap"].contains(&path.as_str()),
-                    "{variable:?} reaches {path}"
-                );
-                assert_eq!(
-                    arg.get_help(),
-                    users[0].1.get_help(),
-                    "{variable:?} means something else to {path}"
-                );
+                let case = format!("{variable:?} reaches {path}");
+                assert!(SHARED_FLAGS.contains(&arg.get_long().unwrap()), "{case}");
+                assert!(!["serve", "dev", "bootstrap"].contains(&path.as_str()), "{case}");
+                assert_eq!(arg.get_help(), users[0].1.get_help(), "{case}");
             }
         }
     }
@@ -207,17 +183,15 @@ mod tests {
     #[test]
     fn shared_flags_may_come_before_the_command() {
         for (typed, meant) in [
-            ("chancery --server a -ojson get x", "chancery get --server a -ojson x"),
-            (
-                "chancery --server=a -o json endpoints list",
-                "chancery endpoints --server=a -o json list",
-            ),
-            ("chancery get -o json", "chancery get -o json"),
-            ("chancery --server", "chancery --server"),
-            ("chancery --help", "chancery --help"),
-            ("chancery", "chancery"),
+            ("--server a -ojson get x", "get --server a -ojson x"),
+            ("--server=a -o json endpoints list", "endpoints --server=a -o json list"),
+            ("get -o json", "get -o json"),
+            ("--server", "--server"),
+            ("--help", "--help"),
+            ("", ""),
         ] {
-            let words = |line: &str| line.split(' ').map(OsString::from).collect::<Vec<_>>();
+            let words =
+                |line| format!("chancery {line}").split_whitespace().map_into().collect_vec();
             assert_eq!(shared_flags_last(words(typed)), words(meant));
         }
     }

@@ -1,6 +1,7 @@
 //! Generates `docs/flags.md` from the command tree.
 
 use clap::{Arg, ArgAction, Command};
+use itertools::Itertools;
 
 pub const REGENERATE: &str = "CHANCERY_BLESS=1 cargo test -p chancery flag_reference";
 
@@ -119,26 +120,18 @@ impl Section<'_> {
 fn row(arg: &Arg, variable: &str) -> Row {
     let help = arg.get_help().map(ToString::to_string).unwrap_or_default();
     // A default that depends on other things is described at the end of the help text.
-    let (help, default) =
-        match help.strip_suffix(']').and_then(|text| text.split_once(" [default: ")) {
-            Some((help, default)) => (help, default.to_owned()),
-            None if arg.is_required_set() => (help.as_str(), "required".to_owned()),
-            None => {
-                let values: Vec<_> =
-                    arg.get_default_values().iter().map(|value| value.to_string_lossy()).collect();
-                (help.as_str(), code(&values.join(",")))
-            }
-        };
+    let described = help.strip_suffix(']').and_then(|text| text.split_once(" [default: "));
+    let mut defaults = arg.get_default_values().iter().map(|value| value.to_string_lossy());
+    let (help, default) = match described {
+        Some((help, default)) => (help, default.to_owned()),
+        None if arg.is_required_set() => (help.as_str(), "required".to_owned()),
+        None => (help.as_str(), code(&defaults.join(","))),
+    };
     let mut meaning = vec![help.to_owned()];
     if arg.get_action().takes_values() {
-        let choices: Vec<_> = arg
-            .get_value_parser()
-            .possible_values()
-            .into_iter()
-            .flatten()
-            .map(|value| code(value.get_name()))
-            .collect();
-        meaning.extend((!choices.is_empty()).then(|| format!("One of {}", choices.join(", "))));
+        let choices = arg.get_value_parser().possible_values().into_iter().flatten();
+        let choices = choices.map(|value| code(value.get_name())).join(", ");
+        meaning.extend((!choices.is_empty()).then(|| format!("One of {choices}")));
     }
     if matches!(arg.get_action(), ArgAction::Append) {
         meaning.push("May be repeated".to_owned());
@@ -161,7 +154,7 @@ fn syntax(arg: &Arg) -> String {
         arg.get_long().map(|long| format!("--{long}")),
         value.map(|name| if is_optional { format!("[{name}]") } else { name.to_string() }),
     ];
-    words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    words.into_iter().flatten().join(" ")
 }
 
 fn about(command: &Command) -> String {

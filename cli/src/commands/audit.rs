@@ -5,11 +5,10 @@ use std::num::NonZeroUsize;
 use chancery_api::audit::{AuditEntry, AuditParams, Trail};
 use chancery_api::client::routes;
 
-use crate::failure::{Exit, Outcome};
-use crate::flags::connection::ConnectionFlags;
-use crate::output::Output;
-use crate::output::table::{optional, table, time};
-use crate::{term, values};
+use crate::failure::Outcome;
+use crate::flags::api::ApiFlags;
+use crate::output::table::{optional, time};
+use crate::values;
 
 #[derive(clap::Args)]
 pub struct Audit {
@@ -29,26 +28,17 @@ pub struct Audit {
     #[arg(long)]
     stale: bool,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    connection: ConnectionFlags,
+    api: ApiFlags,
 }
 
 impl Audit {
     pub async fn run(self) -> Outcome {
-        let Audit { snapshot, identity, trail, last, stale, output, connection } = self;
+        let Audit { snapshot, identity, trail, last, stale, api } = self;
         let params = AuditParams { snapshot, identity, trail, stale, ..AuditParams::default() };
-        let list = connection
-            .client()?
-            .list(&routes::list_audit(&params), last.map(NonZeroUsize::get))
-            .await?;
+        let list = api.client()?.list(&routes::list_audit(&params), last.map(usize::from)).await?;
         let header =
             ["REVISION", "TIME", "WHO", "ACTION", "SNAPSHOT", "NAME", "VERSION", "MESSAGE"];
-        output.report(&list.json, |page| match &list.entries[..] {
-            [] => term::note("No change is on record"),
-            entries => table(page, header, entries.iter().map(row)),
-        })?;
-        Ok(Exit::Done)
+        api.output.list(&list.json, header, list.entries.iter().map(row), "No change is on record")
     }
 }
 

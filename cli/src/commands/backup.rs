@@ -1,6 +1,7 @@
 //! `backup`, and `restore`, which makes the data folder of a new cluster's first member.
 
 use std::fs::{self, File, Permissions};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -8,12 +9,14 @@ use chancery_api::client::routes;
 use chancery_api::common::ReadParams;
 use chancery_store::backup::{self, BackupInfo};
 use chancery_store::{Config, Keys};
+use itertools::Itertools;
 use serde_json::{Value, json};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 
-use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::connection::ConnectionFlags;
+use crate::failure::{Exit, Failure, Outcome, cannot};
+use crate::flags::api::ApiFlags;
 use crate::output::Output;
+use crate::process::StopSignals;
 use crate::values::{HostPort, shell_quote};
 
 /// Only the owner may read a backup: it holds every private key.
@@ -34,13 +37,11 @@ pub struct Backup {
     #[arg(long, value_name = "FILE", requires = "data_dir")]
     key_file: Option<PathBuf>,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    connection: ConnectionFlags,
+    api: ApiFlags,
 }
 
 fn load_keys(file: Option<&Path>) -> Result<Option<Keys>, Failure> {
-    file.map(Keys::load).transpose().map_err(|error| Failure::usage(error.to_string()))
+    file.map(Keys::load).transpose().map_err(Failure::usage)
 }
 
 fn info_to_json(info: &BackupInfo) -> Value {
@@ -51,30 +52,25 @@ impl Backup {
     /// The file gets its name only once it is complete, verified and synced.
     pub async fn run(self) -> Outcome {
         let shown = self.file.display();
-        let unwritable = |error| Failure::io(format!("cannot write {shown}"), error);
+        let unwritable = cannot("write", &self.file);
         // Renaming over a link or a device would replace that, and not write to it.
-        if self.file == Path::new("-")
-            || self.file.symlink_metadata().is_ok_and(|file| !file.is_file())
-        {
-            return Err(Failure::usage(format!(
-                "{shown} is not a regular file, which a backup needs to be checked"
-            )));
+        let is_special = self.file.symlink_metadata().is_ok_and(|file| !file.is_file());
+        if is_special || self.file == Path::new("-") {
+            let why = "is not a regular file, which a backup needs to be checked";
+            return Err(Failure::usage(format!("{shown} {why}")));
         }
         let folder =
             self.file.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-        let mut interrupt = signal(SignalKind::interrupt()).map_err(unwritable)?;
-        let mut terminate = signal(SignalKind::terminate()).map_err(unwritable)?;
+        let mut signals = StopSignals::only(&[SignalKind::interrupt(), SignalKind::terminate()])?;
         let scratch = tempfile::Builder::new()
             .prefix(".chancery-backup-")
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(folder)
             .map_err(unwritable)?;
         let partial = scratch.path().join("partial");
-        let interrupted = || Failure::negative(format!("interrupted; {shown} was not written"));
         let info = tokio::select! {
             info = self.fetch(&partial) => info?,
-            _ = interrupt.recv() => return Err(interrupted()),
-            _ = terminate.recv() => return Err(interrupted()),
+            () = signals.next() => return Err(Failure::negative(format!("interrupted; {shown} was not written"))),
         };
         fs::set_permissions(&partial, Permissions::from_mode(MODE))
             .and_then(|()| File::open(&partial)?.sync_all())
@@ -85,18 +81,15 @@ impl Backup {
         let BackupInfo { cluster, revision, bytes, .. } = &info;
         let line =
             format!("Wrote revision {revision} of cluster {cluster} to {shown} ({bytes} bytes)");
-        self.output.report(&info_to_json(&info), |page| page.line(&line))?;
-        Ok(Exit::Done)
+        self.api.output.sentence(&info_to_json(&info), &line)
     }
 
     async fn fetch(&self, partial: &Path) -> Result<BackupInfo, Failure> {
         if self.data_dir.is_none() {
             let file = File::options().write(true).create_new(true).mode(MODE).open(partial);
-            let file = file.map_err(|error| {
-                Failure::io(format!("cannot write {}", self.file.display()), error)
-            })?;
+            let file = file.map_err(cannot("write", &self.file))?;
             let request = routes::backup(&ReadParams { stale: self.stale }, file);
-            let sent = self.connection.client()?.send(&request).await;
+            let sent = self.api.client()?.send(&request).await;
             sent.map_err(Failure::from).map_err(|failure| match failure.exit {
                 Exit::Unreachable if !self.stale => failure.hint(
                     "without a quorum, --stale takes what one replica has, and --data-dir reads a stopped one",
@@ -109,7 +102,7 @@ impl Backup {
         let check = tokio::task::spawn_blocking(move || {
             if let Some(data_dir) = data_dir {
                 backup::from_folder(&data_dir, &partial, keys.as_ref())
-                    .map_err(|error| Failure::negative(error.to_string()))?;
+                    .map_err(Failure::negative)?;
             }
             backup::verify(&partial)
                 .map_err(|error| Failure::io("the backup fails its check, and was not kept", error))
@@ -119,7 +112,7 @@ impl Backup {
 }
 
 /// The default of `serve --peer-addr`.
-const DEFAULT_PEER_ADDR: &str = "127.0.0.1:18100";
+const DEFAULT_PEER_ADDR: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 18100);
 
 #[derive(clap::Args)]
 pub struct Restore {
@@ -153,15 +146,9 @@ fn parse_member(text: &str) -> Result<(String, HostPort), String> {
 
 impl Restore {
     pub fn run(self) -> Outcome {
-        let listed = self
-            .initial_cluster
-            .iter()
-            .find(|(name, _)| *name == self.name)
-            .map(|(_, address)| address);
-        let address = match self.advertise_peer_addr.as_ref().or(listed) {
-            Some(address) => address.clone(),
-            None => DEFAULT_PEER_ADDR.parse().map_err(Failure::usage)?,
-        };
+        let listed = self.initial_cluster.iter().find(|(name, _)| *name == self.name);
+        let given = self.advertise_peer_addr.as_ref().or(listed.map(|(_, address)| address));
+        let address = given.cloned().unwrap_or(DEFAULT_PEER_ADDR.into());
         let members =
             self.initial_cluster.iter().map(|(name, address)| (name.clone(), address.to_string()));
         let config = Config {
@@ -169,21 +156,18 @@ impl Restore {
             keys: load_keys(self.key_file.as_deref())?,
             ..Config::new(&self.name, &self.data_dir, address.to_string())
         };
-        let info = backup::restore(&self.file, &config)
-            .map_err(|error| Failure::negative(error.to_string()))?;
+        let info = backup::restore(&self.file, &config).map_err(Failure::negative)?;
 
-        let all: Vec<_> = config
+        let all = config
             .initial_cluster
             .iter()
             .map(|(name, address)| format!("{name}={address}"))
-            .collect();
+            .join(",");
+        let members =
+            if all.is_empty() { all } else { format!(" --initial-cluster {}", shell_quote(&all)) };
         let key_file = self.key_file.as_ref().map(|file| shell_quote(&file.to_string_lossy()));
         let keys = key_file.map(|file| format!(" --key-file {file}")).unwrap_or_default();
         let serve = |name: &str, folder: &str, address: &HostPort| {
-            let members = match &all[..] {
-                [] => String::new(),
-                all => format!(" --initial-cluster {}", shell_quote(&all.join(","))),
-            };
             let (name, folder, peer) =
                 (shell_quote(name), shell_quote(folder), address.serve_flags());
             format!("chancery serve --name {name} --data-dir {folder} {peer}{members}{keys}")
@@ -207,8 +191,7 @@ impl Restore {
             page.line("Stop what is left of the old cluster. Then start this member, adding your usual flags:");
             page.line(&format!("  {first}"));
             page.line("Start the others in empty folders, and do not restore there. They copy from this one:");
-            others.iter().for_each(|command| page.line(&format!("  {command}")));
-        })?;
-        Ok(Exit::Done)
+            page.lines(others.iter().map(|command| format!("  {command}")));
+        })
     }
 }

@@ -10,7 +10,7 @@ use chancery_proto::{authorities_fault, certificate_fault};
 use chancery_store::system_ms;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::failure::{Exit, Failure, Outcome};
+use crate::failure::{Exit, Failure, Outcome, cannot};
 use crate::term;
 use crate::values::{self, HostPort};
 
@@ -94,10 +94,8 @@ impl Certs {
         }
         let last_day_ms = system_ms() + u64::from(self.days - 1) * 86_400_000;
         if authorities_fault(signer, last_day_ms).is_some() {
-            term::warn(&format!(
-                "the CA expires within {} days, and its certificates with it",
-                self.days
-            ));
+            let days = self.days;
+            term::warn(&format!("the CA expires within {days} days, and its certificates with it"));
         }
         Ok(())
     }
@@ -117,17 +115,13 @@ impl Certs {
                 ca
             }
             _ => {
-                return Err(Failure::negative(format!(
-                    "{} holds only one of ca.pem and ca.key",
-                    self.dir.display()
-                ))
-                .hint("put the other back, or choose an empty --dir for a new CA"));
+                let message = format!("{} holds only one of ca.pem and ca.key", self.dir.display());
+                let hint = "put the other back, or choose an empty --dir for a new CA";
+                return Err(Failure::negative(message).hint(hint));
             }
         };
         self.check_ca(&ca)?;
-        Authority::open(&ca).map_err(|error| {
-            Failure::io(format_args!("cannot use the CA in {}", self.dir.display()), error)
-        })
+        Authority::open(&ca).map_err(cannot("use the CA in", &self.dir))
     }
 
     /// An existing key is kept. A renewal then replaces only one file, so a replica never reads a
@@ -143,9 +137,7 @@ impl Certs {
         let (existing_key, lifetime) =
             (read(&key)?, Duration::from_secs(u64::from(self.days) * 86_400));
         let issued = authority.issue(subject, lifetime, existing_key.as_deref());
-        let issued = issued.map_err(|error| {
-            Failure::io(format_args!("cannot make a certificate for {}", key.display()), error)
-        })?;
+        let issued = issued.map_err(cannot("make a certificate for", &key))?;
         if existing_key.is_none() {
             write(&key, &issued.key, 0o600)?;
         }

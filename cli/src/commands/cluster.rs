@@ -1,13 +1,13 @@
 //! `cluster` and `member`.
 
-use chancery_api::client::{Client, Error, Reply, routes};
+use chancery_api::client::{Error, Reply, routes};
 use chancery_api::cluster::{self, ClusterChanged, ClusterSettings, NewLeader, NewMember, Region};
+use itertools::Itertools;
 use serde_json::json;
 
 use super::freeze;
 use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::connection::ConnectionFlags;
-use crate::output::Output;
+use crate::flags::api::ApiFlags;
 use crate::output::table::{optional, table};
 use crate::term::{self, Page, count};
 use crate::values::{self, HostPort, shell_quote};
@@ -15,17 +15,15 @@ use crate::values::{self, HostPort, shell_quote};
 #[derive(clap::Args)]
 pub struct Cluster {
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    connection: ConnectionFlags,
+    api: ApiFlags,
 }
 
 impl Cluster {
     pub async fn run(self) -> Outcome {
-        let cluster = self.connection.client()?.send(&routes::get_cluster()).await?;
-        self.output.report(&cluster.json, |page| member_table(page, &cluster.members))?;
+        let cluster = self.api.client()?.send(&routes::get_cluster()).await?;
+        self.api.output.report(&cluster.json, |page| member_table(page, &cluster.members))?;
         // The summary goes to stderr, so that scripts find only the table on stdout.
-        if self.output.is_table() {
+        if self.api.output.is_table() {
             summary(&cluster).iter().for_each(|line| term::note(line));
         }
         term::warn_all(&cluster.warnings);
@@ -45,12 +43,12 @@ fn summary(cluster: &cluster::Cluster) -> Vec<String> {
         let name = if region.name.is_empty() { "-" } else { &region.name };
         format!("{name} ({}{learners}{preferred})", count(region.voters, "voter"))
     };
-    let regions: Vec<_> = cluster.regions.iter().map(describe).collect();
+    let regions = cluster.regions.iter().map(describe).join(", ");
     let verdict = match &cluster.region_weakness {
         None => "The layout survives losing any one region".to_owned(),
         Some(why) => format!("The layout does not survive losing a region: {why}"),
     };
-    let mut lines = vec![format!("Regions: {}", regions.join(", ")), verdict];
+    let mut lines = vec![format!("Regions: {regions}"), verdict];
     if cluster.freeze.is_some() {
         lines.push(freeze::status(cluster.freeze.as_ref()));
     }
@@ -63,9 +61,7 @@ pub struct Member {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    connection: ConnectionFlags,
+    api: ApiFlags,
 }
 
 #[derive(clap::Subcommand)]
@@ -115,20 +111,16 @@ enum Action {
 
 impl Member {
     pub async fn run(self) -> Outcome {
-        let client = self.connection.client()?;
+        let (client, output) = (self.api.client()?, self.api.output);
         // The report reads "SUBJECT is now STATE".
         let (request, subject, state) = match &self.action {
             Action::List => {
                 let list = client.send(&routes::list_members()).await?;
-                self.output.report(&list.json, |page| member_table(page, &list.members))?;
-                return Ok(Exit::Done);
+                return output.report(&list.json, |page| member_table(page, &list.members));
             }
             Action::Add { name, peer_addr, learner } => {
-                let member = NewMember {
-                    name: name.clone(),
-                    peer_addr: peer_addr.to_string(),
-                    learner: *learner,
-                };
+                let (peer_addr, learner) = (peer_addr.to_string(), *learner);
+                let member = NewMember { name: name.clone(), peer_addr, learner };
                 (routes::add_member(&member), format!("Member {name}"), "added")
             }
             Action::Promote { name } => {
@@ -154,11 +146,12 @@ impl Member {
         term::warn_all(&reply.warnings);
         let state = reply.leader.as_deref().unwrap_or(state);
         let when = if reply.changed { "now" } else { "already" };
-        self.output
-            .report(&reply.json, |page| page.line(&format!("{subject} is {when} {state}")))?;
+        output.sentence(&reply.json, &format!("{subject} is {when} {state}"))?;
         if let Action::Add { name, peer_addr, learner } = &self.action
-            && let Ok(peers) = voter_addresses(&client).await
+            && let Ok(list) = client.send(&routes::list_members()).await
         {
+            let voters = list.members.iter().filter(|member| member.voter);
+            let peers = voters.map(|member| &member.peer_addr).join(",");
             let (name, learner) = (shell_quote(name), if *learner { " --learner" } else { "" });
             term::note(&format!(
                 "Start it, in an empty folder: chancery serve --name {name} --data-dir DIR {} --join {}{learner}",
@@ -179,13 +172,6 @@ impl Member {
             _ => Err(Failure::from(error).hint("`chancery member list` lists them")),
         }
     }
-}
-
-/// The voters' peer addresses, as `--join` takes them.
-async fn voter_addresses(client: &Client) -> Result<String, Error> {
-    let list = client.send(&routes::list_members()).await?;
-    let voters = list.members.iter().filter(|member| member.voter);
-    Ok(voters.map(|member| member.peer_addr.as_str()).collect::<Vec<_>>().join(","))
 }
 
 fn member_table(page: &mut Page, members: &[cluster::Member]) {

@@ -4,22 +4,17 @@ use std::path::PathBuf;
 
 use chancery_api::client::routes;
 use chancery_api::common::ListParams;
-use chancery_api::descriptors::DescriptorsSummary;
 
-use crate::failure::{Exit, Outcome};
-use crate::flags::connection::ConnectionFlags;
-use crate::output::Output;
-use crate::output::table::table;
-use crate::{input, term, values};
+use crate::failure::Outcome;
+use crate::flags::api::ApiFlags;
+use crate::{input, values};
 
 #[derive(clap::Args)]
 pub struct Descriptors {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    connection: ConnectionFlags,
+    api: ApiFlags,
 }
 
 #[derive(clap::Subcommand)]
@@ -45,31 +40,27 @@ enum Action {
 
 impl Descriptors {
     pub async fn run(self) -> Outcome {
-        let client = self.connection.client()?;
+        let (client, output) = (self.api.client()?, self.api.output);
         match &self.action {
             Action::Add { name, file } => {
                 let reply =
                     client.send(&routes::put_descriptors(name, input::read_file(file)?)).await?;
                 let state = if reply.changed { "stored" } else { "unchanged" };
-                let line = format!("Descriptor set {name} is {state}");
-                self.output.report(&reply.json, |page| page.line(&line))?;
+                output.sentence(&reply.json, &format!("Descriptor set {name} is {state}"))
             }
             Action::Remove { name } => {
                 let reply = client.send(&routes::delete_descriptors(name)).await?;
-                let line = format!("Descriptor set {name} is removed");
-                self.output.report(&reply.json, |page| page.line(&line))?;
+                output.sentence(&reply.json, &format!("Descriptor set {name} is removed"))
             }
             Action::List => {
                 let list = client.send(&routes::list_descriptors(&ListParams::default())).await?;
-                let row = |set: &DescriptorsSummary| {
-                    [set.name.clone(), set.bytes.to_string(), set.revision.to_string()]
-                };
-                self.output.report(&list.json, |page| match &list.descriptors[..] {
-                    [] => term::note("No descriptor sets; Envoy's core types are built in"),
-                    sets => table(page, ["NAME", "BYTES", "REVISION"], sets.iter().map(row)),
-                })?;
+                let rows = list
+                    .descriptors
+                    .iter()
+                    .map(|set| [set.name.clone(), set.bytes.to_string(), set.revision.to_string()]);
+                let if_empty = "No descriptor sets; Envoy's core types are built in";
+                output.list(&list.json, ["NAME", "BYTES", "REVISION"], rows, if_empty)
             }
         }
-        Ok(Exit::Done)
     }
 }

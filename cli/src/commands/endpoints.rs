@@ -6,17 +6,14 @@ use std::path::PathBuf;
 use chancery_api::client::{Request, routes};
 use chancery_api::common::{DocumentParams, ListParams};
 use chancery_api::delivery::Wait;
-use chancery_api::endpoints::{
-    EndpointsPatch, EndpointsSummary, EndpointsWriteParams, EndpointsWritten, Host,
-};
+use chancery_api::endpoints::{EndpointsPatch, EndpointsWriteParams, EndpointsWritten, Host};
 use chancery_proto::Schema;
 use serde_json::{Value, json};
 
 use crate::failure::{Exit, Outcome};
-use crate::flags::connection::ConnectionFlags;
+use crate::flags::api::ApiFlags;
 use crate::flags::wait::WaitFlags;
 use crate::json::{items, text};
-use crate::output::Output;
 use crate::output::table::table;
 use crate::term::{self, Page};
 use crate::wait::delivery;
@@ -30,9 +27,7 @@ pub struct Endpoints {
     #[arg(long, value_name = "NAME", value_parser = values::name, global = true)]
     snapshot: Option<String>,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    connection: ConnectionFlags,
+    api: ApiFlags,
 }
 
 #[derive(clap::Subcommand)]
@@ -130,7 +125,7 @@ struct HostFlags {
 
 impl ChangeFlags {
     fn params(&self) -> EndpointsWriteParams {
-        let options = self.wait.options();
+        let options = self.wait.if_waiting();
         EndpointsWriteParams {
             force: self.force,
             wait: options.map(|options| Wait(options.delivery_timeout())),
@@ -168,9 +163,8 @@ impl Endpoints {
             Action::Get { service, stale, reveal } => {
                 let params = DocumentParams { stale: *stale, reveal: *reveal };
                 let request = routes::get_endpoints(snapshot, service, &params);
-                let assignment = self.connection.client()?.send(&request).await?.body;
-                self.output.report(&assignment, |page| host_table(page, &assignment))?;
-                Ok(Exit::Done)
+                let assignment = self.api.client()?.send(&request).await?.body;
+                self.api.output.report(&assignment, |page| host_table(page, &assignment))
             }
             Action::Set { change, file: Some(file), .. } => {
                 match self.write(change, put(change, input::read_file(file)?)).await {
@@ -182,14 +176,12 @@ impl Endpoints {
             }
             Action::Set { change, hosts, host_flags, .. } => {
                 // Built as the server builds one for `add`, so that both group and weigh hosts alike.
-                let (schema, adding) = (Schema::builtin(), json!(host_flags.patch_adding(hosts)));
-                let assignment = schema.patch_assignment(
-                    &change.service,
-                    None,
-                    adding.to_string().as_bytes(),
-                )?;
-                self.write(change, put(change, schema.to_json(&assignment)?.to_string().into()))
-                    .await
+                let schema = Schema::builtin();
+                let patch = json!(host_flags.patch_adding(hosts)).to_string();
+                let assignment =
+                    schema.patch_assignment(&change.service, None, patch.as_bytes())?;
+                let assignment = schema.to_json(&assignment)?.to_string();
+                self.write(change, put(change, assignment.into())).await
             }
             Action::Add { change, hosts, host_flags } => {
                 self.write(change, patch(change, host_flags.patch_adding(hosts))).await
@@ -208,26 +200,19 @@ impl Endpoints {
     async fn list(&self, stale: bool) -> Outcome {
         let params = ListParams { stale, ..ListParams::default() };
         let request = routes::list_endpoints(self.snapshot.as_deref(), &params);
-        let list = self.connection.client()?.list(&request, None).await?;
-        let row = |summary: &EndpointsSummary| {
+        let list = self.api.client()?.list(&request, None).await?;
+        let rows = list.endpoints.iter().map(|summary| {
             [summary.service.clone(), summary.hosts.to_string(), summary.revision.to_string()]
+        });
+        let if_empty = match &self.snapshot {
+            None => "No shared live endpoints; --snapshot NAME lists a snapshot's own".to_owned(),
+            Some(name) => format!("Snapshot {name} has no live endpoints of its own"),
         };
-        self.output.report(&list.json, |page| match (&list.endpoints[..], &self.snapshot) {
-            ([], None) => {
-                term::note("No shared live endpoints; --snapshot NAME lists a snapshot's own")
-            }
-            ([], Some(name)) => {
-                term::note(&format!("Snapshot {name} has no live endpoints of its own"))
-            }
-            (services, _) => {
-                table(page, ["SERVICE", "HOSTS", "REVISION"], services.iter().map(row))
-            }
-        })?;
-        Ok(Exit::Done)
+        self.api.output.list(&list.json, ["SERVICE", "HOSTS", "REVISION"], rows, &if_empty)
     }
 
     async fn write(&self, change: &ChangeFlags, request: Request<EndpointsWritten>) -> Outcome {
-        let reply = self.connection.client()?.send(&request.if_match(change.if_revision)).await?;
+        let reply = self.api.client()?.send(&request.if_match(change.if_revision)).await?;
         term::warn_all(&reply.warnings);
         let subject = match &self.snapshot {
             Some(name) => format!("Endpoints of {} in snapshot {name}", change.service),
@@ -238,9 +223,13 @@ impl Endpoints {
             _ if reply.changed => format!("now at revision {}", reply.revision),
             _ => "unchanged".to_owned(),
         };
-        self.output.report(&reply.json, |page| page.line(&format!("{subject} are {state}")))?;
-        let Some(options) = change.wait.options() else { return Ok(Exit::Done) };
-        delivery::check(&reply.body.delivery.unwrap_or_default(), options, self.output.is_table())
+        self.api.output.sentence(&reply.json, &format!("{subject} are {state}"))?;
+        let Some(options) = change.wait.if_waiting() else { return Ok(Exit::Done) };
+        delivery::check(
+            &reply.body.delivery.unwrap_or_default(),
+            options,
+            self.api.output.is_table(),
+        )
     }
 }
 
@@ -249,10 +238,8 @@ fn host_table(page: &mut Page, assignment: &Value) {
     for group in items(&assignment["endpoints"]) {
         for host in items(&group["lb_endpoints"]) {
             let address = &host["endpoint"]["address"];
-            let (ip, port) = (
-                text(&address["socket_address"]["address"]),
-                text(&address["socket_address"]["port_value"]),
-            );
+            let socket = &address["socket_address"];
+            let (ip, port) = (text(&socket["address"]), text(&socket["port_value"]));
             let name = match ip.as_str() {
                 "" => text(address.pointer("/pipe/path").unwrap_or(address)),
                 _ if ip.contains(':') => format!("[{ip}]:{port}"),

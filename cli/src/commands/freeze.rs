@@ -5,9 +5,8 @@ use chancery_api::common::ReadParams;
 use chancery_api::freeze::{self, FreezeParams};
 
 use crate::failure::{Exit, Outcome};
-use crate::flags::connection::ConnectionFlags;
+use crate::flags::api::ApiFlags;
 use crate::flags::write::{AUTHOR_HELP, author_or_login_name};
-use crate::output::Output;
 use crate::output::table::time;
 use crate::term;
 
@@ -21,9 +20,7 @@ pub struct Freeze {
     #[arg(long, value_name = "NAME", global = true, help = AUTHOR_HELP)]
     author: Option<String>,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    connection: ConnectionFlags,
+    api: ApiFlags,
 }
 
 #[derive(clap::Subcommand)]
@@ -44,7 +41,7 @@ enum Action {
 
 impl Freeze {
     pub async fn run(self) -> Outcome {
-        let client = self.connection.client()?;
+        let client = self.api.client()?;
         let params = FreezeParams {
             message: self.message.unwrap_or_default(),
             author: author_or_login_name(self.author),
@@ -56,9 +53,7 @@ impl Freeze {
             }
             Some(Action::Status { stale }) => {
                 let reply = client.send(&routes::get_freeze(&ReadParams { stale })).await?;
-                self.output
-                    .report(&reply.json, |page| page.line(&status(reply.freeze.as_ref())))?;
-                return Ok(Exit::Done);
+                return self.api.output.sentence(&reply.json, &status(reply.freeze.as_ref()));
             }
         };
         let reply = client.send(&request).await?;
@@ -67,8 +62,8 @@ impl Freeze {
             (None, true) => "The freeze is lifted".to_owned(),
             (freeze, _) => status(freeze.as_ref()),
         };
-        self.output.report(&reply.json, |page| page.line(&line))?;
-        if self.action.is_none() && self.output.is_table() {
+        self.api.output.sentence(&reply.json, &line)?;
+        if self.action.is_none() && self.api.output.is_table() {
             term::note("Endpoints and rollbacks still pass. `chancery freeze lift` ends it");
         }
         Ok(Exit::Done)

@@ -1,11 +1,11 @@
 //! `completions` and `man`, both made from the command tree.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap_complete::Shell;
 
-use crate::failure::{Exit, Failure, Outcome};
+use crate::failure::{Exit, Failure, Outcome, cannot};
 use crate::term;
 
 #[derive(clap::Args)]
@@ -43,21 +43,15 @@ impl Man {
     pub fn run(self, tree: &clap::Command) -> Outcome {
         let mut tree = public_tree(tree).disable_help_subcommand(true);
         tree.build();
-        match &self.out_dir {
-            Some(folder) => write_pages(tree, folder).map_err(|error| {
-                Failure::io(format!("cannot write to {}", folder.display()), error)
-            })?,
-            None => term::print(
-                &one_page(&tree).map_err(|error| Failure::io("cannot make the page", error))?,
-            )?,
+        if let Some(folder) = &self.out_dir {
+            std::fs::create_dir_all(folder).map_err(cannot("write to", folder))?;
+            clap_mangen::generate_to(tree, folder).map_err(cannot("write to", folder))?;
+        } else {
+            let page = one_page(&tree).map_err(|error| Failure::io("cannot make the page", error));
+            term::print(&page?)?;
         }
         Ok(Exit::Done)
     }
-}
-
-fn write_pages(tree: clap::Command, folder: &Path) -> io::Result<()> {
-    std::fs::create_dir_all(folder)?;
-    clap_mangen::generate_to(tree, folder)
 }
 
 fn one_page(tree: &clap::Command) -> io::Result<String> {

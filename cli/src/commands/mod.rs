@@ -17,7 +17,6 @@ mod rollout;
 mod serve;
 mod snapshots;
 mod tokens;
-mod upload;
 
 use crate::failure::{Failure, Outcome};
 

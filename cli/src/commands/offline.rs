@@ -6,11 +6,12 @@ use std::time::Duration;
 use chancery_manifests::ProxyRole;
 use chancery_proto::{Document, Schema};
 use chancery_store::system_ms;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::manifests::offline::CompiledManifests;
-use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::input::{InputFlags, ONLY_FOR_MANIFESTS, refuse_flags};
+use crate::failure::{Failure, Outcome};
+use crate::flags::input::{InputFlags, ONLY_FOR_MANIFESTS, refuse_flag};
 use crate::flags::target::RoleFlags;
 use crate::input::{self, Input};
 use crate::json::items;
@@ -73,20 +74,15 @@ impl FileFlags {
         role: Option<&ProxyRole>,
     ) -> Result<(Input, Option<CompiledManifests>), Failure> {
         let input = self.input.read(&self.file)?;
-        let manifests = self
-            .input
-            .holds_manifests(&input, None, &self.external_cluster)?
-            .then(|| CompiledManifests::compile(&input, &self.input, role))
-            .transpose()?;
+        let is_manifests = self.input.holds_manifests(&input, None, &self.external_cluster)?;
+        let compile = || CompiledManifests::compile(&input, &self.input, role);
+        let manifests = is_manifests.then(compile).transpose()?;
         Ok((input, manifests))
     }
 
     fn check(&self, input: &Input) -> Result<CheckedDocument, Failure> {
-        let sets = self
-            .descriptors
-            .iter()
-            .map(|path| input::read_file(path))
-            .collect::<Result<Vec<_>, _>>()?;
+        let sets: Vec<_> =
+            self.descriptors.iter().map(|path| input::read_file(path)).try_collect()?;
         let schema = if sets.is_empty() {
             Schema::builtin()
         } else {
@@ -119,13 +115,8 @@ impl Validate {
         let CheckedDocument { schema, document, hash } = &checked;
         schema.check_certificates(&document.resources, Some(document), Vec::new, system_ms())?;
         if let Some(program) = &self.envoy {
-            envoy::validate(
-                program,
-                checked.resources()?,
-                &document.external_clusters,
-                self.timeout,
-            )
-            .await?;
+            let resources = checked.resources()?;
+            envoy::validate(program, resources, &document.external_clusters, self.timeout).await?;
         }
         let report = json!({
             "valid": true,
@@ -136,9 +127,7 @@ impl Validate {
         });
         let verdict = if self.envoy.is_some() { "Valid, and Envoy accepts it" } else { "Valid" };
         let resources = term::count(document.resources.len(), "resource");
-        self.output
-            .report(&report, |page| page.line(&format!("{verdict}: {resources}, hash {hash}")))?;
-        Ok(Exit::Done)
+        self.output.sentence(&report, &format!("{verdict}: {resources}, hash {hash}"))
     }
 }
 
@@ -149,7 +138,7 @@ impl Render {
         if let Some(manifests) = manifests {
             return manifests.render(role, self.output);
         }
-        refuse_flags([("a role", role.is_some())], ONLY_FOR_MANIFESTS)?;
+        refuse_flag("a role", role.is_some(), ONLY_FOR_MANIFESTS)?;
         let checked = self.files.check(&input)?;
         let mut rendered =
             json!({"hash": checked.hash, "external_clusters": checked.document.external_clusters});
@@ -158,7 +147,6 @@ impl Render {
             resource_table(page, items(&rendered["resources"]));
             page.line("");
             page.line(&format!("Hash {}", checked.hash));
-        })?;
-        Ok(Exit::Done)
+        })
     }
 }

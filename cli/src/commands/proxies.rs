@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use chancery_api::client::routes;
 use chancery_api::proxies::{Proxy, ProxyListParams, SyncState};
+use itertools::Itertools;
 
 use crate::failure::{Exit, Outcome};
-use crate::flags::connection::ConnectionFlags;
-use crate::output::Output;
+use crate::flags::api::ApiFlags;
 use crate::output::table::{optional, table};
 use crate::term::{self, Colour, Page};
 use crate::values;
@@ -37,29 +37,19 @@ pub struct Proxies {
     #[arg(long)]
     reveal: bool,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    connection: ConnectionFlags,
+    api: ApiFlags,
 }
 
 impl Proxies {
     pub async fn run(self) -> Outcome {
-        let Proxies { snapshot, state, region, replica, id, limit, reveal, output, connection } =
-            self;
+        let Proxies { snapshot, state, region, replica, id, limit, reveal, api } = self;
         let is_filtered =
             state.is_some() || [&snapshot, &region, &replica, &id].into_iter().any(Option::is_some);
-        let params = ProxyListParams {
-            snapshot,
-            state,
-            region,
-            replica,
-            id,
-            reveal,
-            ..ProxyListParams::default()
-        };
+        let defaults = ProxyListParams::default();
+        let params = ProxyListParams { snapshot, state, region, replica, id, reveal, ..defaults };
         let request = routes::list_proxies(&params);
-        let list = connection.client()?.list(&request, limit.map(NonZeroUsize::get)).await?;
-        output.report(&list.json, |page| match &list.proxies[..] {
+        let list = api.client()?.list(&request, limit.map(NonZeroUsize::get)).await?;
+        api.output.report(&list.json, |page| match &list.proxies[..] {
             [] if is_filtered => term::note("No connected proxy matches"),
             [] => term::note("No proxy is connected; `chancery bootstrap --node-id ID` prints a bootstrap for one"),
             proxies => proxy_table(page, proxies, SystemTime::now()),
@@ -75,10 +65,8 @@ fn proxy_table(page: &mut Page, proxies: &[Proxy], now: SystemTime) {
     let since_epoch = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     let row = |proxy: &Proxy| {
         let age = since_epoch.saturating_sub(Duration::from_millis(proxy.connected_ms));
-        let expires = proxy
-            .certificate_expires
-            .as_deref()
-            .and_then(|time| humantime::parse_rfc3339(time).ok());
+        let expires = proxy.certificate_expires.as_deref();
+        let expires = expires.and_then(|time| humantime::parse_rfc3339(time).ok());
         let time_left = expires.map(|expires| expires.duration_since(now).unwrap_or_default());
         let client = format!("{} {}", proxy.user_agent, proxy.envoy_version);
         [
@@ -88,7 +76,7 @@ fn proxy_table(page: &mut Page, proxies: &[Proxy], now: SystemTime) {
             proxy.state.to_string(),
             proxy.replica.clone(),
             proxy.region.clone(),
-            client.split_whitespace().collect::<Vec<_>>().join("/"),
+            client.split_whitespace().join("/"),
             proxy.protocol.clone(),
             short_duration(age),
             optional(time_left.map(short_duration)),
@@ -127,7 +115,7 @@ fn proxy_table(page: &mut Page, proxies: &[Proxy], now: SystemTime) {
 /// As in `cluster:pending,listener:rejected`.
 fn unsynced_types(proxy: &Proxy) -> String {
     let types = proxy.types.iter().filter(|(_, status)| status.state != SyncState::Synced);
-    types.map(|(kind, status)| format!("{kind}:{}", status.state)).collect::<Vec<_>>().join(",")
+    types.map(|(kind, status)| format!("{kind}:{}", status.state)).join(",")
 }
 
 fn short_duration(duration: Duration) -> String {
@@ -156,18 +144,8 @@ mod tests {
         let mut page = Page::new();
         let proxy = serde_json::from_value(proxy).unwrap();
         proxy_table(&mut page, &[proxy], SystemTime::UNIX_EPOCH + Duration::from_secs(301));
-        let lines: Vec<_> = page
-            .text()
-            .lines()
-            .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
-            .collect();
-        assert_eq!(
-            lines[1..],
-            [
-                r"p\u{1b} s 2 rejected a - envoy/1.40.2 delta 5m 9d - listener:rejected",
-                "",
-                r"p\u{1b}: bad\nworse"
-            ]
-        );
+        let lines = page.text().lines().map(|line| line.split_whitespace().join(" ")).collect_vec();
+        let row = r"p\u{1b} s 2 rejected a - envoy/1.40.2 delta 5m 9d - listener:rejected";
+        assert_eq!(lines[1..], [row, "", r"p\u{1b}: bad\nworse"]);
     }
 }

@@ -10,15 +10,15 @@ use chancery_api::rollouts::{
 };
 use serde_json::json;
 
-use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::connection::ConnectionFlags;
+use crate::failure::{Failure, Outcome};
+use crate::flags::api::ApiFlags;
 use crate::flags::override_help;
 use crate::flags::target::SnapshotArg;
-use crate::flags::wait::{WaitFlags, WaitOptions};
+use crate::flags::wait::WaitFlags;
 use crate::flags::write::{Attribution, RolloutLimits};
 use crate::output::Output;
 use crate::output::table::{optional, table, time};
-use crate::term::{self, Page};
+use crate::term::Page;
 use crate::wait;
 
 #[derive(clap::Args)]
@@ -26,9 +26,7 @@ pub struct RolloutCommand {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    connection: ConnectionFlags,
+    api: ApiFlags,
 }
 
 #[derive(clap::Subcommand)]
@@ -98,16 +96,16 @@ struct ControlFlags {
 
 impl RolloutCommand {
     pub async fn run(self) -> Outcome {
-        let (client, output) = (self.connection.client()?, self.output);
+        let (client, output) = (self.api.client()?, self.api.output);
         let (flags, action, next) = match &self.action {
-            Action::Status { target, wait, stale } => {
-                return match (wait.options(), target.name()) {
-                    (Some(options), _) => {
-                        wait_for_end(&client, target.required()?, options, output).await
-                    }
-                    (None, Some(name)) => status(&client, name, *stale, output).await,
-                    (None, None) => list(&client, *stale, output).await,
-                };
+            Action::Status { target, wait, .. } if wait.wait => {
+                return wait_for_end(&client, target.required()?, *wait, output).await;
+            }
+            Action::Status { target, stale, .. } => {
+                let Some(name) = target.name() else { return list(&client, *stale, output).await };
+                let rollout =
+                    client.send(&routes::get_rollout(name, &ReadParams { stale: *stale })).await?;
+                return output.report(&rollout.json, |page| show(page, &rollout));
             }
             Action::Policy(flags) => return flags.run(&client, output).await,
             Action::Pause(flags) => (flags, RolloutAction::Pause, false),
@@ -124,8 +122,7 @@ impl RolloutCommand {
         };
         let request = routes::control_rollout(name, action, &params).if_match(flags.if_version);
         let rollout = client.send(&request).await?;
-        output.report(&rollout.json, |page| show(page, &rollout))?;
-        Ok(Exit::Done)
+        output.report(&rollout.json, |page| show(page, &rollout))
     }
 }
 
@@ -144,12 +141,7 @@ async fn revision_at_wave(
     Ok(Some(rollout.revision))
 }
 
-async fn wait_for_end(
-    client: &Client,
-    name: &str,
-    options: WaitOptions,
-    output: Output,
-) -> Outcome {
+async fn wait_for_end(client: &Client, name: &str, options: WaitFlags, output: Output) -> Outcome {
     let rollout = wait::rollout::poll(client, name, None, options.timeout).await?;
     output.report(&rollout.json, |page| show(page, &rollout))?;
     wait::rollout::check(&rollout, false)?;
@@ -158,12 +150,6 @@ async fn wait_for_end(
     let revision = Some(rollout.revision).filter(|revision| *revision > 0);
     let delivery = wait::delivery::poll_snapshot(client, name, revision, options).await?;
     wait::rollout::check_delivery(&rollout, &delivery, options)
-}
-
-async fn status(client: &Client, name: &str, stale: bool, output: Output) -> Outcome {
-    let rollout = client.send(&routes::get_rollout(name, &ReadParams { stale })).await?;
-    output.report(&rollout.json, |page| show(page, &rollout))?;
-    Ok(Exit::Done)
 }
 
 async fn list(client: &Client, stale: bool, output: Output) -> Outcome {
@@ -180,11 +166,8 @@ async fn list(client: &Client, stale: bool, output: Output) -> Outcome {
             optional(rollout.reason.as_ref()),
         ]
     };
-    output.report(&list.json, |page| match &list.rollouts[..] {
-        [] => term::note("No rollouts yet; `chancery apply --rollout 1,25%,100%` starts one"),
-        rollouts => table(page, header, rollouts.iter().map(row)),
-    })?;
-    Ok(Exit::Done)
+    let if_empty = "No rollouts yet; `chancery apply --rollout 1,25%,100%` starts one";
+    output.list(&list.json, header, list.rollouts.iter().map(row), if_empty)
 }
 
 impl PolicyFlags {
@@ -195,8 +178,7 @@ impl PolicyFlags {
         if self.remove {
             let reply = client.send(&routes::delete_policy(name, &params)).await?;
             let line = format!("New versions of {name} go to all proxies at once");
-            output.report(&reply.json, |page| page.line(&line))?;
-            return Ok(Exit::Done);
+            return output.sentence(&reply.json, &line);
         }
         let request = match &self.waves {
             Some(waves) => {
@@ -212,8 +194,7 @@ impl PolicyFlags {
         };
         let reply = client.send(&request).await?;
         let line = format!("New versions of {name} go out in {}", reply.policy);
-        output.report(&reply.json, |page| page.line(&line))?;
-        Ok(Exit::Done)
+        output.sentence(&reply.json, &line)
     }
 }
 
@@ -224,17 +205,10 @@ fn show(page: &mut Page, rollout: &Rollout) {
     ));
     let header = ["WAVE", "SIZE", "STATE", "PROXIES", "ACCEPTED", "SUCCESSES", "ERRORS", "IDS"];
     table(page, header, rollout.waves.iter().zip(1..).map(|(wave, number)| wave_row(number, wave)));
-    wait::rollout::waiting_for(rollout).into_iter().for_each(|line| page.line(&line));
-    let undo_version = rollout.undo_version.map(|version| version.to_string());
-    for (label, value) in [
-        ("Reason", &rollout.reason),
-        ("Error", &rollout.error),
-        ("Undone by version", &undo_version),
-    ] {
-        if let Some(value) = value {
-            page.line(&format!("{label}: {}", value.trim_end()));
-        }
-    }
+    page.lines(wait::rollout::waiting_for(rollout));
+    page.lines(rollout.reason.iter().map(|reason| format!("Reason: {}", reason.trim_end())));
+    page.lines(rollout.error.iter().map(|error| format!("Error: {}", error.trim_end())));
+    page.lines(rollout.undo_version.map(|version| format!("Undone by version: {version}")));
 }
 
 fn wave_row(number: usize, wave: &RolloutWave) -> [String; 8] {

@@ -9,9 +9,9 @@ use chancery_catalog::tokens::{hash_secret, new_secret};
 use serde_json::json;
 
 use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::connection::ConnectionFlags;
+use crate::flags::api::ApiFlags;
 use crate::output::Output;
-use crate::output::table::{optional, table, time};
+use crate::output::table::{optional, time};
 use crate::{term, values};
 
 #[derive(clap::Args)]
@@ -19,9 +19,7 @@ pub struct Tokens {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    connection: ConnectionFlags,
+    api: ApiFlags,
 }
 
 #[derive(clap::Subcommand)]
@@ -69,29 +67,23 @@ struct Create {
 
 impl Tokens {
     pub async fn run(self) -> Outcome {
-        let client = self.connection.client()?;
+        let (client, output) = (self.api.client()?, self.api.output);
         match &self.action {
-            Action::Create(create) => create.run(client, self.output).await?,
+            Action::Create(create) => create.run(client, output).await,
             Action::Revoke { name, force } => {
                 let request = routes::revoke_token(name, &TokenWriteParams { force: *force });
                 let reply = client.send(&request).await?;
-                self.output
-                    .report(&reply.json, |page| page.line(&format!("Token {name} is revoked")))?;
+                output.sentence(&reply.json, &format!("Token {name} is revoked"))
             }
             Action::List { stale } => {
                 let params = ListParams { stale: *stale, ..ListParams::default() };
                 let list = client.list(&routes::list_tokens(&params), None).await?;
                 let header =
                     ["NAME", "ROLE", "PREFIXES", "STATE", "EXPIRES", "CREATED", "BY", "NAMESPACES"];
-                self.output.report(&list.json, |page| match &list.tokens[..] {
-                    [] => {
-                        term::note("No tokens; `chancery token create NAME --role admin` makes one")
-                    }
-                    tokens => table(page, header, tokens.iter().map(row)),
-                })?;
+                let if_empty = "No tokens; `chancery token create NAME --role admin` makes one";
+                output.list(&list.json, header, list.tokens.iter().map(row), if_empty)
             }
         }
-        Ok(Exit::Done)
     }
 }
 
@@ -110,7 +102,7 @@ fn row(token: &Token) -> [String; 8] {
 
 impl Create {
     /// The secret is made here and only its hash is sent, so a lost reply does not lose the secret.
-    async fn run(&self, client: Client, output: Output) -> Result<(), Failure> {
+    async fn run(&self, client: Client, output: Output) -> Outcome {
         let secret = new_secret().map_err(Failure::negative)?;
         let token = NewToken {
             name: self.name.clone(),
@@ -125,21 +117,16 @@ impl Create {
             // Once the first token exists, a retry of the request that made it is refused for
             // having none. If the new secret works, the token was made.
             Err(error) if error.is_in_doubt() => {
-                client
-                    .with_token(&secret)
-                    .send(&routes::list_members())
-                    .await
-                    .map_err(|_| error)?;
+                let client = client.with_token(&secret);
+                client.send(&routes::list_members()).await.map_err(|_| error)?;
                 json!({"name": self.name})
             }
             reply => reply?.json,
         };
         report["token"] = secret.as_str().into();
-        output.report(&report, |page| page.line(&secret))?;
-        term::note(&format!(
-            "Token {} is created. Keep it now: it cannot be shown again",
-            self.name
-        ));
-        Ok(())
+        output.sentence(&report, &secret)?;
+        let name = &self.name;
+        term::note(&format!("Token {name} is created. Keep it now: it cannot be shown again"));
+        Ok(Exit::Done)
     }
 }

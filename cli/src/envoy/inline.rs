@@ -31,25 +31,18 @@ pub fn bootstrap(
     for mut resource in resources {
         // A resource with a TTL is wrapped.
         let mut resource = resource.get_mut("resource").map(Value::take).unwrap_or(resource);
-        let url = resource
-            .as_object_mut()
-            .and_then(|fields| fields.shift_remove("@type"))
-            .unwrap_or_default();
-        if let Some(kind) = Kind::from_type_url(&text(&url)) {
+        let url = resource.as_object_mut().and_then(|fields| fields.shift_remove("@type"));
+        if let Some(kind) = url.and_then(|url| Kind::from_type_url(&text(&url))) {
             let name = text(resource.get("cluster_name").unwrap_or(&resource["name"]));
             all.entry(kind).or_default().insert(name, resource);
         }
     }
     let mut inliner = Inliner { all: &all, used: BTreeSet::new(), directories };
 
-    let mut listeners: Vec<Value> =
-        inliner.of_kind(Kind::Listener).map(|(_, listener)| as_socket_listener(listener)).collect();
-    let mut clusters: Vec<Value> = inliner
-        .of_kind(Kind::Cluster)
-        .map(|(_, cluster)| inliner.inline_endpoints(cluster))
-        .collect();
-    let mut secrets: Vec<Value> =
-        inliner.of_kind(Kind::Secret).map(|(_, secret)| secret.clone()).collect();
+    let mut listeners: Vec<_> = inliner.of_kind(Kind::Listener).map(as_socket_listener).collect();
+    let mut clusters: Vec<_> =
+        inliner.of_kind(Kind::Cluster).map(|cluster| inliner.inline_endpoints(cluster)).collect();
+    let mut secrets: Vec<_> = inliner.of_kind(Kind::Secret).cloned().collect();
     for resource in listeners.iter_mut().chain(&mut clusters).chain(&mut secrets) {
         inliner.walk(resource);
     }
@@ -65,11 +58,8 @@ pub fn bootstrap(
         clusters.push(inliner.inline_endpoints(&cluster));
     }
     for name in inliner.unused(Kind::Secret) {
-        clusters.extend(
-            inliner
-                .find(Kind::Secret, &name)
-                .and_then(|secret| cluster_using_secret(&name, secret)),
-        );
+        let secret = inliner.find(Kind::Secret, &name);
+        clusters.extend(secret.and_then(|secret| cluster_using_secret(&name, secret)));
     }
     for (index, listener) in listeners.iter_mut().enumerate() {
         if listener["address"].is_null() && listener["internal_listener"].is_null() {
@@ -77,13 +67,11 @@ pub fn bootstrap(
         }
     }
 
-    let defined =
-        |name: &&str| all.get(&Kind::Cluster).is_some_and(|clusters| clusters.contains_key(*name));
-    let stubs: BTreeSet<&str> =
+    let mut stubs: BTreeSet<_> =
         external_clusters.iter().map(String::as_str).chain([XDS_CLUSTER]).collect();
-    clusters
-        .extend(stubs.into_iter().filter(|name| !defined(name)).map(|name| json!({"name": name})));
-    let layers = inliner.of_kind(Kind::Runtime).map(|(name, runtime)| {
+    stubs.retain(|stub| inliner.named(Kind::Cluster).all(|(name, _)| name != stub));
+    clusters.extend(stubs.into_iter().map(|name| json!({"name": name})));
+    let layers = inliner.named(Kind::Runtime).map(|(name, runtime)| {
         json!({"name": name, "static_layer": runtime.get("layer").unwrap_or(&json!({}))})
     });
     let mut bootstrap = json!({
@@ -108,15 +96,17 @@ struct Inliner<'a> {
 }
 
 impl<'a> Inliner<'a> {
-    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
+    fn named(&self, kind: Kind) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
         self.all.get(&kind).into_iter().flatten()
     }
 
+    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &'a Value> + use<'a> {
+        self.named(kind).map(|(_, resource)| resource)
+    }
+
     fn unused(&self, kind: Kind) -> Vec<String> {
-        self.of_kind(kind)
-            .map(|(name, _)| name.clone())
-            .filter(|name| !self.used.contains(&(kind, name.clone())))
-            .collect()
+        let names = self.named(kind).map(|(name, _)| name.clone());
+        names.filter(|name| !self.used.contains(&(kind, name.clone()))).collect()
     }
 
     fn find(&mut self, kind: Kind, name: &str) -> Option<&'a Value> {
@@ -154,17 +144,10 @@ impl<'a> Inliner<'a> {
         route.entry("validate_clusters").or_insert(false.into());
         if route.shift_remove("vhds").is_some() {
             let prefix = format!("{}/", text(name));
-            let on_demand = self
-                .of_kind(Kind::VirtualHost)
-                .filter(|(name, _)| name.starts_with(&prefix))
-                .map(|(_, host)| host);
-            let hosts = route
-                .get("virtual_hosts")
-                .map_or(&[][..], items)
-                .iter()
-                .chain(on_demand)
-                .cloned()
-                .collect();
+            let on_demand =
+                self.named(Kind::VirtualHost).filter(|(name, _)| name.starts_with(&prefix));
+            let listed = route.get("virtual_hosts").map_or(&[][..], items);
+            let hosts = listed.iter().chain(on_demand.map(|(_, host)| host)).cloned().collect();
             route.insert("virtual_hosts".into(), hosts);
         }
         Some(route.into())
@@ -192,16 +175,12 @@ impl<'a> Inliner<'a> {
         }
         if fields.contains_key("scoped_rds") && self.all.contains_key(&Kind::ScopedRoute) {
             fields.shift_remove("scoped_rds");
-            let scopes: Value =
-                self.of_kind(Kind::ScopedRoute).map(|(_, scope)| scope.clone()).collect();
-            fields.insert(
-                "scoped_route_configurations_list".into(),
-                json!({"scoped_route_configurations": scopes}),
-            );
+            let scopes: Value = self.of_kind(Kind::ScopedRoute).cloned().collect();
+            let list = json!({"scoped_route_configurations": scopes});
+            fields.insert("scoped_route_configurations_list".into(), list);
         }
-        if let Some(route) =
-            fields.get("route_configuration_name").and_then(|name| self.route(name))
-        {
+        let name = fields.get("route_configuration_name");
+        if let Some(route) = name.and_then(|name| self.route(name)) {
             fields.shift_remove("route_configuration_name");
             fields.shift_remove("on_demand");
             fields.insert("route_configuration".into(), route);
@@ -252,10 +231,8 @@ impl<'a> Inliner<'a> {
 /// Turns an API listener into a socket listener, so that its routes are checked. Envoy takes at
 /// most one API listener, and does not build it when it validates.
 fn as_socket_listener(listener: &Value) -> Value {
-    match listener
-        .pointer("/api_listener/api_listener")
-        .filter(|manager| manager["@type"] == HTTP_MANAGER)
-    {
+    let manager = listener.pointer("/api_listener/api_listener");
+    match manager.filter(|manager| manager["@type"] == HTTP_MANAGER) {
         Some(manager) => http_listener(&text(&listener["name"]), manager.clone()),
         None => listener.clone(),
     }
@@ -282,9 +259,8 @@ fn cluster_using_secret(name: &str, secret: &Value) -> Option<Value> {
         "@type": "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext",
         "common_tls_context": context,
     });
-    Some(
-        json!({"name": format!("secret {name}"), "transport_socket": {"name": "tls", "typed_config": config}}),
-    )
+    let socket = json!({"name": "tls", "typed_config": config});
+    Some(json!({"name": format!("secret {name}"), "transport_socket": socket}))
 }
 
 #[cfg(test)]
@@ -308,18 +284,14 @@ mod tests {
             "http_filters": [{"name": "x", "config_discovery": {}}],
             "access_log": [{"typed_config": {"@type": "t/a.FileAccessLog", "path": "/var/log/envoy.log"}}],
         });
+        let extension = json!({"name": "x", "typed_config": {"code": {"filename": "a.lua"}}});
+        let cluster = json!({"name": "c", "type": "EDS", "eds_cluster_config": {"service_name": "e"}, "tls": {"name": "s", "sds_config": {}}});
         let all = inlined(vec![
             (Kind::Listener, http_listener("l", manager)),
             (Kind::Route, json!({"name": "r", "vhds": {}})),
             (Kind::VirtualHost, json!({"name": "r/h"})),
-            (
-                Kind::Extension,
-                json!({"name": "x", "typed_config": {"code": {"filename": "a.lua"}}}),
-            ),
-            (
-                Kind::Cluster,
-                json!({"name": "c", "type": "EDS", "eds_cluster_config": {"service_name": "e"}, "tls": {"name": "s", "sds_config": {}}}),
-            ),
+            (Kind::Extension, extension),
+            (Kind::Cluster, cluster),
             (Kind::Endpoints, json!({"cluster_name": "e"})),
             (Kind::Secret, json!({"name": "s", "tls_certificate": {}})),
         ]);

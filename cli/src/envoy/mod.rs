@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::failure::{Exit, Failure};
+use crate::failure::{Failure, cannot};
 use crate::process::{ProcessGroup, StopSignals, find_program, log_tail, private_directory};
 use crate::values::format_duration;
 
@@ -34,27 +34,17 @@ pub async fn validate(
     let mut signals = StopSignals::listen()?;
     let scratch = private_directory("chancery-validate-")?;
     let (config, log) = (scratch.path().join("bootstrap.json"), scratch.path().join("envoy.log"));
-    let cannot_run = |error| Failure::io(format!("cannot run {}", program.display()), error);
+    let cannot_run = cannot("run", &program);
 
     let working_dir = std::env::current_dir().map_err(cannot_run)?;
-    let bootstrap = inline::bootstrap(
-        resources,
-        external_clusters,
-        &inline::Directories { working: &working_dir, scratch: scratch.path() },
-    );
+    let directories = inline::Directories { working: &working_dir, scratch: scratch.path() };
+    let bootstrap = inline::bootstrap(resources, external_clusters, &directories);
     std::fs::write(&config, bootstrap.to_string()).map_err(cannot_run)?;
     let output = std::fs::File::create(&log).map_err(cannot_run)?;
     let mut command = tokio::process::Command::new(&program);
     command
-        .args([
-            "--mode",
-            "validate",
-            "--log-level",
-            "critical",
-            "--log-format",
-            "%v",
-            "--config-path",
-        ])
+        .args(["--mode", "validate", "--log-level", "critical", "--log-format", "%v"])
+        .arg("--config-path")
         .arg(&config)
         .args(STANDALONE_FLAGS)
         .current_dir(scratch.path())
@@ -68,10 +58,10 @@ pub async fn validate(
     let mut envoy = ProcessGroup::spawn(&mut command).map_err(cannot_run)?;
     let status = tokio::select! {
         status = envoy.wait() => status.map_err(cannot_run)?,
-        () = signals.next() => return Err(Failure::new(Exit::Unreachable, "interrupted before Envoy had answered")),
+        () = signals.next() => return Err(Failure::unreachable( "interrupted before Envoy had answered")),
         () = tokio::time::sleep(timeout) => {
             let message = format!("Envoy did not answer within {}", format_duration(timeout));
-            return Err(Failure::new(Exit::Unreachable, message).hint("allow more with --timeout"));
+            return Err(Failure::unreachable( message).hint("allow more with --timeout"));
         }
     };
     if status.success() {
@@ -83,15 +73,16 @@ pub async fn validate(
     let is_unreadable_and_logged = |file: &str| {
         log_lines.iter().any(|line| line.contains(file)) && std::fs::File::open(file).is_err()
     };
-    Err(match status.code() {
-        Some(1) if names_file(&bootstrap, &is_unreadable_and_logged) => Failure::negative(
-            "Envoy cannot read a file that the configuration names",
-        )
-        .hint("Envoy opens such files while it validates, so they must exist on this machine too"),
+    let failure = match status.code() {
+        Some(1) if names_file(&bootstrap, &is_unreadable_and_logged) => {
+            let hint =
+                "Envoy opens such files while it validates, so they must exist on this machine too";
+            Failure::negative("Envoy cannot read a file that the configuration names").hint(hint)
+        }
         Some(1) => Failure::negative("Envoy rejects the configuration"),
         _ => Failure::negative(format!("Envoy failed while validating ({status})")),
-    }
-    .details(lines))
+    };
+    Err(failure.details(lines))
 }
 
 /// Whether any `filename` field in the configuration satisfies `matches`.

@@ -3,7 +3,7 @@
 use chancery_api::client::{Error, ReplicaError};
 use chancery_api::problem::Problem;
 
-use super::{Exit, Failure, Finding, bad_input};
+use super::{Exit, Failure, bad_input};
 
 const IN_DOUBT_HINT: &str =
     "read the result once the cluster answers again, before you repeat the write";
@@ -13,25 +13,24 @@ const UNREACHABLE_HINT: &str = "give their admin addresses with --server or CHAN
 impl From<Error> for Failure {
     fn from(error: Error) -> Failure {
         let message = error.to_string();
-        let (exit, details, hint) = match error {
-            Error::Refused { problem, .. } => return refusal(*problem),
-            Error::InvalidRequest(_) => return Failure::usage(message),
-            Error::Download(_) => return Failure::negative(message),
-            Error::EndlessList(_) | Error::MalformedList(..) => {
-                return Failure::new(Exit::Unreachable, message);
-            }
+        let failure =
+            |exit, details, hint| Failure::new(exit, &message).details(details).hint(hint);
+        match error {
+            Error::Refused { problem, .. } => refusal(*problem),
+            Error::InvalidRequest(_) => Failure::usage(message),
+            Error::Download(_) => Failure::negative(message),
+            Error::EndlessList(_) | Error::MalformedList(..) => Failure::unreachable(message),
             Error::Unreachable { replicas, .. } => {
-                (Exit::Unreachable, lines(&replicas), UNREACHABLE_HINT)
+                failure(Exit::Unreachable, lines(&replicas), UNREACHABLE_HINT)
             }
             Error::Unavailable { replicas, .. } => {
-                (Exit::Unreachable, lines(&replicas), UNAVAILABLE_HINT)
+                failure(Exit::Unreachable, lines(&replicas), UNAVAILABLE_HINT)
             }
-            Error::InDoubt { replicas } => (Exit::Unknown, lines(&replicas), IN_DOUBT_HINT),
+            Error::InDoubt { replicas } => failure(Exit::Unknown, lines(&replicas), IN_DOUBT_HINT),
             Error::InDoubtAndUnauthenticated(problem) => {
-                (Exit::Unknown, vec![refusal(*problem).message], IN_DOUBT_HINT)
+                failure(Exit::Unknown, vec![refusal(*problem).message], IN_DOUBT_HINT)
             }
-        };
-        Failure::new(exit, message).details(details).hint(hint)
+        }
     }
 }
 
@@ -45,7 +44,7 @@ fn lines(replicas: &[ReplicaError]) -> Vec<String> {
 
 fn refusal(problem: Problem) -> Failure {
     let code = Some(problem.code().to_owned());
-    let findings = problem.errors.into_iter().map(|finding| Finding {
+    let findings = problem.errors.into_iter().map(|finding| chancery_proto::Problem {
         file: None,
         line: finding.line,
         resource: finding.resource,

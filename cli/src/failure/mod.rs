@@ -3,6 +3,9 @@
 mod api;
 
 use std::fmt::Display;
+use std::path::Path;
+
+use chancery_proto::{Problem, Problems};
 
 use crate::term::{self, Colour, StdoutError};
 
@@ -25,33 +28,27 @@ pub type Outcome = Result<Exit, Failure>;
 pub struct Failure {
     pub exit: Exit,
     pub message: String,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<Problem>,
     pub hint: Option<String>,
     /// The code of the problem, such as `not-found`, if a replica refused the request.
     pub code: Option<String>,
 }
 
-/// One of the things that are wrong, with as much of its position as is known.
-#[derive(Debug, Default)]
-pub struct Finding {
-    pub file: Option<String>,
-    pub line: Option<u32>,
-    pub resource: Option<String>,
-    pub field: Option<String>,
-    pub message: String,
-}
-
 impl Failure {
-    pub fn new(exit: Exit, message: impl Into<String>) -> Failure {
-        Failure { exit, message: message.into(), findings: Vec::new(), hint: None, code: None }
+    fn new(exit: Exit, message: impl Display) -> Failure {
+        Failure { exit, message: message.to_string(), findings: Vec::new(), hint: None, code: None }
     }
 
-    pub fn negative(message: impl Into<String>) -> Failure {
+    pub fn negative(message: impl Display) -> Failure {
         Failure::new(Exit::Negative, message)
     }
 
-    pub fn usage(message: impl Into<String>) -> Failure {
+    pub fn usage(message: impl Display) -> Failure {
         Failure::new(Exit::Usage, message)
+    }
+
+    pub fn unreachable(message: impl Display) -> Failure {
+        Failure::new(Exit::Unreachable, message)
     }
 
     pub fn io(what: impl Display, error: impl Display) -> Failure {
@@ -72,14 +69,13 @@ impl Failure {
         Failure { message: format!("{context}: {}", self.message), ..self }
     }
 
-    pub fn hint(mut self, hint: impl Into<String>) -> Failure {
-        self.hint = Some(hint.into());
-        self
+    pub fn hint(self, hint: impl Into<String>) -> Failure {
+        Failure { hint: Some(hint.into()), ..self }
     }
 
     pub fn details(mut self, details: impl IntoIterator<Item = String>) -> Failure {
-        self.findings
-            .extend(details.into_iter().map(|message| Finding { message, ..Finding::default() }));
+        let finding = |message| Problem { message, ..Problem::default() };
+        self.findings.extend(details.into_iter().map(finding));
         self
     }
 
@@ -91,15 +87,27 @@ impl Failure {
         self
     }
 
-    pub fn print(&self) {
-        term::labelled("error", Colour::Red, &self.message);
-        for finding in &self.findings {
+    /// Prints `file:line: ...`, the form that editors and CI logs turn into links.
+    pub fn print_findings(&self) {
+        for mut finding in self.findings.iter().cloned() {
+            finding.resource.take_if(|resource| resource.is_empty());
+            finding.field.take_if(|field| field.is_empty());
             term::note(&format!("  {finding}"));
         }
+    }
+
+    pub fn print(&self) {
+        term::labelled("error", Colour::Red, &self.message);
+        self.print_findings();
         if let Some(hint) = &self.hint {
             term::labelled("hint", Colour::Cyan, hint);
         }
     }
+}
+
+/// For `map_err`: the failure "cannot VERB PATH: ERROR".
+pub fn cannot<E: Display>(verb: &str, path: &Path) -> impl Fn(E) -> Failure + Copy {
+    move |error| Failure::io(format!("cannot {verb} {}", path.display()), error)
 }
 
 fn bad_input(problems: usize) -> String {
@@ -112,34 +120,9 @@ impl From<StdoutError> for Failure {
     }
 }
 
-impl From<chancery_proto::Problems> for Failure {
-    fn from(problems: chancery_proto::Problems) -> Failure {
-        let mut failure = Failure::negative(bad_input(problems.errors.len()));
-        failure.findings.extend(problems.errors.into_iter().map(|problem| Finding {
-            file: problem.file,
-            line: problem.line,
-            resource: problem.resource,
-            field: problem.field,
-            message: problem.message,
-        }));
-        failure
-    }
-}
-
-/// `file:line: ...`, the form that editors and CI logs turn into links.
-impl Display for Finding {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match (&self.file, self.line) {
-            (Some(file), Some(line)) => write!(f, "{file}:{line}: ")?,
-            (Some(file), None) => write!(f, "{file}: ")?,
-            (None, Some(line)) => write!(f, "line {line}: ")?,
-            (None, None) => {}
-        }
-        for part in
-            [&self.resource, &self.field].into_iter().flatten().filter(|part| !part.is_empty())
-        {
-            write!(f, "{part}: ")?;
-        }
-        f.write_str(&self.message)
+impl From<Problems> for Failure {
+    fn from(problems: Problems) -> Failure {
+        let message = bad_input(problems.errors.len());
+        Failure { findings: problems.errors, ..Failure::negative(message) }
     }
 }

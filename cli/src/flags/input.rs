@@ -45,26 +45,17 @@ impl InputFlags {
         if !input.holds_manifests() {
             return self.refuse_manifest_flags().map(|()| false);
         }
-        let flags = [
-            ("--snapshot", snapshot.is_some()),
-            ("--external-cluster", !external_clusters.is_empty()),
-        ];
-        refuse_flags(flags, NOT_FOR_MANIFESTS).map(|()| true)
+        refuse_flag("--snapshot", snapshot.is_some(), NOT_FOR_MANIFESTS)?;
+        refuse_flag("--external-cluster", !external_clusters.is_empty(), NOT_FOR_MANIFESTS)?;
+        Ok(true)
     }
 
     pub fn refuse_manifest_flags(&self) -> Result<(), Failure> {
-        let flags = [
-            ("--namespace", self.namespace.is_some()),
-            ("--skip-kind", !self.skip_kind.is_empty()),
-        ];
-        refuse_flags(flags, ONLY_FOR_MANIFESTS)
+        refuse_flag("--namespace", self.namespace.is_some(), ONLY_FOR_MANIFESTS)?;
+        refuse_flag("--skip-kind", !self.skip_kind.is_empty(), ONLY_FOR_MANIFESTS)
     }
 }
 
-/// Fails with "FLAG `why`" for the first flag that is paired with `true`.
-pub fn refuse_flags<const N: usize>(flags: [(&str, bool); N], why: &str) -> Result<(), Failure> {
-    match flags.into_iter().find(|(_, is_given)| *is_given) {
-        Some((flag, _)) => Err(Failure::usage(format!("{flag} {why}"))),
-        None => Ok(()),
-    }
+pub fn refuse_flag(flag: &str, is_given: bool, why: &str) -> Result<(), Failure> {
+    if is_given { Err(Failure::usage(format!("{flag} {why}"))) } else { Ok(()) }
 }

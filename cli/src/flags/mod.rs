@@ -1,6 +1,6 @@
 //! Groups of flags that several commands take.
 
-pub mod connection;
+pub mod api;
 pub mod input;
 pub mod target;
 pub mod wait;

@@ -4,11 +4,10 @@ use chancery_api::manifests::ManifestWriteParams;
 use chancery_api::policy::{Share, Span, Stages};
 use chancery_api::snapshots::SnapshotWriteParams;
 
-use super::connection::ConnectionFlags;
-use super::input::{ONLY_FOR_MANIFESTS, refuse_flags};
-use super::wait::{WaitFlags, WaitOptions};
+use super::api::ApiFlags;
+use super::input::{ONLY_FOR_MANIFESTS, refuse_flag};
+use super::wait::WaitFlags;
 use crate::failure::Failure;
-use crate::output::Output;
 
 #[derive(clap::Args)]
 pub struct WriteFlags {
@@ -23,30 +22,31 @@ pub struct WriteFlags {
     /// Write even if that removes the last listener or over half of the resources; compile manifests even if none changes
     #[arg(long)]
     pub force: bool,
+    /// Release in waves, such as 1,25%,100% or region:eu; `none` overrides the snapshot's policy
+    #[arg(long, value_name = "WAVES")]
+    rollout: Option<Stages>,
     #[command(flatten)]
-    rollout: RolloutFlags,
+    limits: RolloutLimits,
     #[command(flatten)]
     wait: WaitFlags,
     #[command(flatten)]
-    pub output: Output,
-    #[command(flatten)]
-    pub connection: ConnectionFlags,
+    pub api: ApiFlags,
 }
 
 impl WriteFlags {
     /// A dry run has nothing to wait for.
-    pub fn wait_options(&self) -> Option<WaitOptions> {
-        self.wait.options().filter(|_| !self.dry_run)
+    pub fn wait_options(&self) -> Option<WaitFlags> {
+        self.wait.if_waiting().filter(|_| !self.dry_run)
     }
 
     pub fn snapshot_params(&self) -> SnapshotWriteParams {
-        let RolloutLimits { bake, patience, tolerate } = self.rollout.limits;
+        let RolloutLimits { bake, patience, tolerate } = self.limits;
         SnapshotWriteParams {
             dry_run: self.dry_run,
             force: self.force,
             message: self.attribution.message(),
             author: self.attribution.author(),
-            rollout: self.rollout.rollout.clone(),
+            rollout: self.rollout.clone(),
             bake,
             patience,
             tolerate,
@@ -55,13 +55,13 @@ impl WriteFlags {
     }
 
     pub fn manifest_params(&self) -> ManifestWriteParams {
-        let RolloutLimits { bake, patience, tolerate } = self.rollout.limits;
+        let RolloutLimits { bake, patience, tolerate } = self.limits;
         ManifestWriteParams {
             dry_run: self.dry_run,
             force: self.force,
             message: self.attribution.message(),
             author: self.attribution.author(),
-            rollout: self.rollout.rollout.clone(),
+            rollout: self.rollout.clone(),
             bake,
             patience,
             tolerate,
@@ -71,24 +71,12 @@ impl WriteFlags {
 
     /// Refuses the flags that mean nothing when a snapshot is deleted.
     pub fn check_for_snapshot_deletion(&self) -> Result<(), Failure> {
-        let flags = [
-            ("--dry-run", self.dry_run),
-            ("--wait", self.wait.options().is_some()),
-            ("--message", self.attribution.message.is_some()),
-            ("a rollout", self.rollout.is_given()),
-        ];
-        refuse_flags(flags, ONLY_FOR_MANIFESTS)
+        let refuse = |flag, is_given| refuse_flag(flag, is_given, ONLY_FOR_MANIFESTS);
+        refuse("--dry-run", self.dry_run)?;
+        refuse("--wait", self.wait.wait)?;
+        refuse("--message", self.attribution.message.is_some())?;
+        refuse("a rollout", self.rollout.is_some() || self.limits.is_given())
     }
-}
-
-/// How a write asks for a rollout.
-#[derive(clap::Args)]
-pub struct RolloutFlags {
-    /// Release in waves, such as 1,25%,100% or region:eu; `none` overrides the snapshot's policy
-    #[arg(long, value_name = "WAVES")]
-    pub rollout: Option<Stages>,
-    #[command(flatten)]
-    pub limits: RolloutLimits,
 }
 
 #[derive(clap::Args)]
@@ -104,12 +92,6 @@ pub struct RolloutLimits {
     pub tolerate: Option<Share>,
 }
 
-impl RolloutFlags {
-    pub fn is_given(&self) -> bool {
-        self.rollout.is_some() || self.limits.is_given()
-    }
-}
-
 impl RolloutLimits {
     pub fn is_given(&self) -> bool {
         self.bake.is_some() || self.patience.is_some() || self.tolerate.is_some()
@@ -123,7 +105,7 @@ pub const AUTHOR_HELP: &str =
 pub struct Attribution {
     /// Why, for the history and the audit trail
     #[arg(short, long)]
-    pub message: Option<String>,
+    message: Option<String>,
     #[arg(long, value_name = "NAME", help = AUTHOR_HELP)]
     author: Option<String>,
 }
@@ -144,10 +126,8 @@ pub fn author_or_login_name(author: Option<String>) -> String {
 
 /// Containers and cron jobs often set none of the variables, so the password file is the last resort.
 fn login_name() -> Option<String> {
-    let from_variable = ["USER", "LOGNAME"]
-        .into_iter()
-        .find_map(|name| std::env::var(name).ok().filter(|name| !name.is_empty()));
-    from_variable.or_else(|| {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    variable("USER").or_else(|| variable("LOGNAME")).or_else(|| {
         let uid = rustix::process::getuid().as_raw().to_string();
         let users = std::fs::read_to_string("/etc/passwd").ok()?;
         let entry = users.lines().find(|line| line.split(':').nth(2) == Some(&uid))?;

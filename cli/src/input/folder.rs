@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use crate::failure::Failure;
+use crate::failure::{Failure, cannot};
 
 /// The direct entries of a folder, in name order.
 struct Listing {
@@ -14,8 +14,8 @@ struct Listing {
 /// Hidden entries are left out: editors, version control and mounted ConfigMaps keep copies there.
 fn list(folder: &Path) -> Result<Listing, Failure> {
     let (mut files, mut folders) = (Vec::new(), Vec::new());
-    for entry in std::fs::read_dir(folder).map_err(|error| unreadable(folder, error))? {
-        let path = entry.map_err(|error| unreadable(folder, error))?.path();
+    for entry in std::fs::read_dir(folder).map_err(cannot("read", folder))? {
+        let path = entry.map_err(cannot("read", folder))?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         if name.starts_with('.') {
             continue;
@@ -30,10 +30,6 @@ fn list(folder: &Path) -> Result<Listing, Failure> {
     Ok(Listing { files, folders })
 }
 
-fn unreadable(folder: &Path, error: std::io::Error) -> Failure {
-    Failure::io(format!("cannot read {}", folder.display()), error)
-}
-
 /// Goes through the subfolders of one folder. It follows links, and enters no folder twice.
 struct Walk {
     top: PathBuf,
@@ -42,7 +38,7 @@ struct Walk {
 
 impl Walk {
     fn below(top: &Path) -> Result<Walk, Failure> {
-        let top = top.canonicalize().map_err(|error| unreadable(top, error))?;
+        let top = top.canonicalize().map_err(cannot("read", top))?;
         Ok(Walk { entered: HashSet::from([top.clone()]), top })
     }
 
@@ -54,12 +50,14 @@ impl Walk {
     ) -> Result<bool, Failure> {
         let mut stack = vec![folder.to_owned()];
         while let Some(folder) = stack.pop() {
-            let canonical = folder.canonicalize().map_err(|error| unreadable(&folder, error))?;
+            let canonical = folder.canonicalize().map_err(cannot("read", &folder))?;
             if canonical != self.top && self.top.starts_with(&canonical) {
-                let (link, top) = (folder.display(), self.top.display());
-                return Err(Failure::negative(format!(
-                    "{link} leads to a folder that holds {top}"
-                )));
+                let message = format!(
+                    "{} leads to a folder that holds {}",
+                    folder.display(),
+                    self.top.display()
+                );
+                return Err(Failure::negative(message));
             }
             if self.entered.insert(canonical) {
                 let Listing { files, folders } = list(&folder)?;
@@ -97,10 +95,9 @@ pub fn files(arguments: &[PathBuf], recursive: bool) -> Result<Vec<PathBuf>, Fai
 
     let mut skipped = Vec::new();
     for (argument, is_empty, mut walk, folders) in listed_folders {
+        let is_unread = |file| !seen.contains(&canonical(&file)) && !is_kustomization(&file);
         for folder in folders {
-            if walk.any(&folder, |file| {
-                !seen.contains(&canonical(&file)) && !is_kustomization(&file)
-            })? {
+            if walk.any(&folder, is_unread)? {
                 skipped.push(folder.display().to_string());
             }
         }
@@ -126,6 +123,7 @@ pub fn is_kustomization(path: &Path) -> bool {
 mod tests {
     use std::os::unix::fs::symlink;
 
+    use itertools::Itertools;
     use tempfile::TempDir;
 
     use super::*;
@@ -142,13 +140,10 @@ mod tests {
     /// The files, or else the folders that are named in the refusal.
     fn read(top: &TempDir, arguments: &[&str], recursive: bool) -> Result<String, String> {
         let arguments: Vec<_> = arguments.iter().map(|name| top.path().join(name)).collect();
-        let short =
-            |names: Vec<String>| names.join(" ").replace(&format!("{}/", top.path().display()), "");
+        let short = |names: String| names.replace(&format!("{}/", top.path().display()), "");
         match files(&arguments, recursive) {
-            Ok(paths) => Ok(short(paths.iter().map(|path| path.display().to_string()).collect())),
-            Err(failure) => {
-                Err(short(failure.findings.into_iter().map(|finding| finding.message).collect()))
-            }
+            Ok(paths) => Ok(short(paths.iter().map(|path| path.display()).join(" "))),
+            Err(failure) => Err(short(failure.findings.iter().join(" "))),
         }
     }
 

@@ -7,14 +7,15 @@ use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use chancery_api::client::{Client, Reply, Request};
 use chancery_proto::{MAX_INPUT_BYTES, Source};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::folder::is_kustomization;
-pub use self::line_map::LineMap;
+use self::line_map::LineMap;
 use crate::failure::Failure;
-use crate::term;
-use crate::values;
+use crate::{term, values};
 
 struct File {
     name: String,
@@ -53,9 +54,8 @@ impl Input {
         let (kustomizations, paths): (Vec<_>, Vec<_>) = folder::files(arguments, recursive)?
             .into_iter()
             .partition(|path| is_kustomization(path));
-        for path in kustomizations {
-            let (name, fix) =
-                (display_name(&path), "to have it carried out, pipe `kustomize build` into `-f -`");
+        let fix = "to have it carried out, pipe `kustomize build` into `-f -`";
+        for name in kustomizations.iter().map(|path| display_name(path)) {
             if paths.is_empty() {
                 return Err(Failure::negative(format!("{name} holds no configuration; {fix}")));
             }
@@ -77,14 +77,29 @@ impl Input {
     }
 
     pub fn sources(&self) -> Vec<Source<'_>> {
-        self.files
-            .iter()
-            .map(|file| Source { name: Some(&file.name), bytes: &file.bytes })
-            .collect()
+        let files = self.files.iter();
+        files.map(|file| Source { name: Some(&file.name), bytes: &file.bytes }).collect()
+    }
+
+    /// Sends the files as one YAML stream. Line numbers in errors, and in the reply's `warnings`, are
+    /// turned back into positions in the user's files.
+    pub async fn upload<T: DeserializeOwned>(
+        &self,
+        client: &Client,
+        request: impl FnOnce(Vec<u8>) -> Request<T>,
+        warnings: fn(&mut T) -> &mut Vec<String>,
+    ) -> Result<Reply<T>, Failure> {
+        let (body, lines) = self.join()?;
+        let mut reply =
+            client.send(&request(body)).await.map_err(|error| lines.restore(error.into()))?;
+        let warnings = warnings(&mut reply.body);
+        warnings.iter_mut().for_each(|warning| *warning = lines.restore_warning(warning));
+        reply.json["warnings"] = warnings.clone().into();
+        Ok(reply)
     }
 
     /// Joins the files into one YAML stream, the only form in which the API takes several.
-    pub fn join(&self) -> Result<(Vec<u8>, LineMap), Failure> {
+    fn join(&self) -> Result<(Vec<u8>, LineMap), Failure> {
         if let [file] = &self.files[..] {
             return Ok((file.bytes.clone(), LineMap { starts: vec![(1, file.name.clone())] }));
         }
@@ -114,9 +129,8 @@ impl Input {
                 let text = |value: &Value| value.as_str().and_then(|text| values::name(text).ok());
                 // Beside "@type", `name` is a resource's.
                 names.extend(text(&document["name"]).filter(|_| document["@type"].is_null()));
-                nodes.extend(
-                    text(&document["node"]["cluster"]).or_else(|| text(&document["node"]["id"])),
-                );
+                let node = &document["node"];
+                nodes.extend(text(&node["cluster"]).or_else(|| text(&node["id"])));
             }
         }
         let mut found: Vec<String> =
@@ -142,17 +156,13 @@ impl File {
                 .strip_prefix("---")
                 .filter(|rest| rest.chars().next().is_none_or(char::is_whitespace));
             if after_marker.is_some() && std::mem::take(&mut has_content) {
-                documents.push(chancery_proto::read_value(text[start..end].as_bytes()).map_err(
-                    |mut problems| {
-                        let before = line_breaks(&text[..start]);
-                        problems
-                            .errors
-                            .iter_mut()
-                            .filter_map(|problem| problem.line.as_mut())
-                            .for_each(|line| *line += before);
-                        Failure::from(problems).in_file(&self.name)
-                    },
-                )?);
+                let document = chancery_proto::read_value(text[start..end].as_bytes());
+                documents.push(document.map_err(|mut problems| {
+                    let before = line_breaks(&text[..start]);
+                    let lines = problems.errors.iter_mut().flat_map(|problem| &mut problem.line);
+                    lines.for_each(|line| *line += before);
+                    Failure::from(problems).in_file(&self.name)
+                })?);
                 start = end;
             }
             let content = after_marker.unwrap_or(line).trim();
@@ -180,12 +190,8 @@ mod tests {
     use crate::failure::Exit;
 
     fn input(files: &[(&str, &[u8])]) -> Input {
-        Input {
-            files: files
-                .iter()
-                .map(|(name, bytes)| File { name: name.to_string(), bytes: bytes.to_vec() })
-                .collect(),
-        }
+        let file = |&(name, bytes): &(&str, &[u8])| File { name: name.into(), bytes: bytes.into() };
+        Input { files: files.iter().map(file).collect() }
     }
 
     #[test]
@@ -206,10 +212,8 @@ mod tests {
         assert_eq!(map.restore_warning("line 6: odd"), "b:1: odd");
         let places = [3, 6, 7, 11].map(|line| map.locate(line).unwrap());
         assert_eq!(places, [("a", 2), ("b", 1), ("b", 2), ("c", 3)]);
-        assert_eq!(
-            map.restore_text("deadline 7, also at line 7."),
-            "deadline 7, also at line 2 of b."
-        );
+        let restored = map.restore_text("deadline 7, also at line 7.");
+        assert_eq!(restored, "deadline 7, also at line 2 of b.");
     }
 
     #[test]

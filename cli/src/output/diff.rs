@@ -15,13 +15,9 @@ pub fn show(page: &mut Page, diff: &Diff, proxies: usize) {
         page.line("");
     }
     let tally = |action| diff.changes.iter().filter(|change| change.action == action).count();
-    page.line(&format!(
-        "{} added, {} changed, {} removed; {} affected",
-        tally(Action::Added),
-        tally(Action::Changed),
-        tally(Action::Removed),
-        count(proxies, "proxy"),
-    ));
+    let [added, changed, removed] = [Action::Added, Action::Changed, Action::Removed].map(tally);
+    let proxies = count(proxies, "proxy");
+    page.line(&format!("{added} added, {changed} changed, {removed} removed; {proxies} affected"));
     if diff.draining_listeners.is_empty() {
         page.line("No listener will drain");
     } else {
@@ -30,10 +26,8 @@ pub fn show(page: &mut Page, diff: &Diff, proxies: usize) {
     }
     if !diff.rebound_listeners.is_empty() {
         let names = diff.rebound_listeners.join(", ");
-        let line = format!(
-            "Listeners whose sockets are rebound, which may reset new connections: {names}"
-        );
-        page.coloured_line(&line, Colour::Red);
+        let label = "Listeners whose sockets are rebound, which may reset new connections";
+        page.coloured_line(&format!("{label}: {names}"), Colour::Red);
     }
 }
 
@@ -66,12 +60,8 @@ pub fn show_field(page: &mut Page, path: &str, old: Option<&Value>, new: Option<
     for (value, sign, colour) in [(old, '-', Colour::Red), (new, '+', Colour::Green)] {
         let Some(value) = value.filter(|value| !value.is_null()) else { continue };
         let inline = value.to_string();
-        let is_nested = value.is_object() || value.is_array();
-        let text = if is_nested && inline.len() > MAX_INLINE_BYTES {
-            chancery_proto::to_yaml(value)
-        } else {
-            inline
-        };
+        let is_long = (value.is_object() || value.is_array()) && inline.len() > MAX_INLINE_BYTES;
+        let text = if is_long { chancery_proto::to_yaml(value) } else { inline };
         for line in text.lines() {
             page.coloured_line(&format!("      {sign} {line}"), colour);
         }

@@ -5,7 +5,7 @@ pub mod table;
 
 use serde_json::Value;
 
-use crate::failure::Failure;
+use crate::failure::{Exit, Outcome};
 use crate::term::{self, Page};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -24,17 +24,36 @@ pub struct Output {
 
 impl Output {
     /// Prints a result that people usually want as a table or a sentence.
-    pub fn report(self, value: &Value, table: impl FnOnce(&mut Page)) -> Result<(), Failure> {
+    pub fn report(self, value: &Value, table: impl FnOnce(&mut Page)) -> Outcome {
         print(self.output.unwrap_or(Format::Table), value, table)
     }
 
     /// Prints a result that people usually edit and write back.
-    pub fn document(self, value: &Value, table: impl FnOnce(&mut Page)) -> Result<(), Failure> {
+    pub fn document(self, value: &Value, table: impl FnOnce(&mut Page)) -> Outcome {
         print(self.output.unwrap_or(Format::Yaml), value, table)
     }
 
+    /// Prints a result that one sentence describes.
+    pub fn sentence(self, value: &Value, sentence: &str) -> Outcome {
+        self.report(value, |page| page.line(sentence))
+    }
+
+    /// Prints a list as a table. An empty one gets a note on stderr instead.
+    pub fn list<const N: usize>(
+        self,
+        value: &Value,
+        header: [&str; N],
+        rows: impl ExactSizeIterator<Item = [String; N]>,
+        if_empty: &str,
+    ) -> Outcome {
+        self.report(value, |page| match rows.len() {
+            0 => term::note(if_empty),
+            _ => table::table(page, header, rows),
+        })
+    }
+
     /// With `-o json` or `-o yaml`, prints the value. Otherwise prints nothing.
-    pub fn report_as_data(self, value: &Value) -> Result<(), Failure> {
+    pub fn report_as_data(self, value: &Value) -> Outcome {
         self.report(value, |_| {})
     }
 
@@ -43,7 +62,7 @@ impl Output {
     }
 }
 
-fn print(format: Format, value: &Value, table: impl FnOnce(&mut Page)) -> Result<(), Failure> {
+fn print(format: Format, value: &Value, table: impl FnOnce(&mut Page)) -> Outcome {
     match format {
         Format::Json => term::print(&json(value))?,
         Format::Yaml => term::print(&chancery_proto::to_yaml(value))?,
@@ -53,21 +72,14 @@ fn print(format: Format, value: &Value, table: impl FnOnce(&mut Page)) -> Result
             page.print()?;
         }
     }
-    Ok(())
+    Ok(Exit::Done)
 }
 
 /// JSON's own escaping leaves DEL, the C1 controls and the bidirectional overrides as they are. They can stand only
 /// inside strings, where `\uXXXX` means the same.
 pub fn json(value: &Value) -> String {
-    let mut text = String::new();
-    for c in format!("{value:#}\n").chars() {
-        if c != '\n' && term::is_unprintable(c) {
-            text.push_str(&format!("\\u{:04x}", c as u32));
-        } else {
-            text.push(c);
-        }
-    }
-    text
+    let escape = |c| format!("\\u{:04x}", c as u32);
+    format!("{value:#}").lines().map(|line| term::escape_with(line, escape) + "\n").collect()
 }
 
 #[cfg(test)]

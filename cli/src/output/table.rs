@@ -1,6 +1,7 @@
 //! Tables, and the forms that values take in them.
 
 use chancery_proto::Kind;
+use itertools::Itertools;
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
@@ -31,12 +32,9 @@ pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) {
-    let shown = |cell: String| {
-        if cell.is_empty() { "-".to_owned() } else { term::escape(&cell).into_owned() }
-    };
-    let rows: Vec<[String; N]> = std::iter::once(header.map(str::to_owned))
-        .chain(rows.into_iter().map(|row| row.map(shown)))
-        .collect();
+    let shown = |cell: String| if cell.is_empty() { "-".to_owned() } else { term::escape(&cell) };
+    let mut rows: Vec<_> = rows.into_iter().map(|row| row.map(shown)).collect();
+    rows.insert(0, header.map(str::to_owned));
     let widths: [usize; N] =
         std::array::from_fn(|i| rows.iter().map(|row| row[i].width()).max().unwrap_or(0));
     for (index, row) in rows.iter().enumerate() {
@@ -75,9 +73,7 @@ pub fn resource_table(page: &mut Page, resources: &[Value]) {
         let kind = Kind::from_type_url(&url).map_or(url, |kind| kind.label().to_owned());
         [kind, text(resource.get("cluster_name").unwrap_or(&resource["name"]))]
     };
-    let mut rows: Vec<_> = resources.iter().map(row).collect();
-    rows.sort();
-    table(page, ["TYPE", "NAME"], rows);
+    table(page, ["TYPE", "NAME"], resources.iter().map(row).sorted());
 }
 
 #[cfg(test)]
@@ -87,15 +83,8 @@ mod tests {
     #[test]
     fn columns_line_up_after_escaping() {
         let mut page = Page::new();
-        table(
-            &mut page,
-            ["ID", "NOTE"],
-            [
-                ["a\nb".into(), String::new()],
-                ["é".into(), "x y".into()],
-                ["東京".into(), "z".into()],
-            ],
-        );
+        let rows = [["a\nb", ""], ["é", "x y"], ["東京", "z"]];
+        table(&mut page, ["ID", "NOTE"], rows.map(|row| row.map(str::to_owned)));
         assert_eq!(page.text(), "ID    NOTE\na\\nb  -\né     x y\n東京  z\n");
     }
 }

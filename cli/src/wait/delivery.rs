@@ -8,7 +8,7 @@ use chancery_api::delivery::{Delivery, DeliveryParams, Rejection, Wait};
 use tokio::time::Instant;
 
 use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::wait::WaitOptions;
+use crate::flags::wait::WaitFlags;
 use crate::term::{self, Progress, count};
 use crate::values::format_duration;
 
@@ -21,7 +21,7 @@ pub async fn poll_snapshot(
     client: &Client,
     snapshot: &str,
     revision: Option<u64>,
-    options: WaitOptions,
+    options: WaitFlags,
 ) -> Result<Reply<Delivery>, Failure> {
     let min_proxies = options.min_proxies;
     let request = |wait| {
@@ -35,7 +35,7 @@ pub async fn poll_snapshot(
 pub async fn poll(
     client: &Client,
     request: impl Fn(Wait) -> Request<Delivery>,
-    options: WaitOptions,
+    options: WaitFlags,
 ) -> Result<Reply<Delivery>, Failure> {
     let deadline = Instant::now() + options.delivery_timeout();
     let mut progress = Progress::default();
@@ -61,7 +61,7 @@ pub async fn poll(
 
 /// Succeeds if all proxies, and enough of them, have accepted the write. `print_success` is false
 /// when stdout carries JSON or YAML.
-pub fn check(delivery: &Delivery, options: WaitOptions, print_success: bool) -> Outcome {
+pub fn check(delivery: &Delivery, options: WaitFlags, print_success: bool) -> Outcome {
     let Delivery { synced, pending, rejected, unreachable, behind, unknown, .. } = delivery;
     if !unreachable.is_empty() {
         term::warn(&format!("these replicas do not answer: {}", abridge(unreachable)));
@@ -78,29 +78,24 @@ pub fn check(delivery: &Delivery, options: WaitOptions, print_success: bool) -> 
             .details(unanswered(delivery)));
     }
     let timeout = format_duration(options.delivery_timeout());
-    let (what, hint) = if !pending.is_empty() {
-        (
-            format!("{} did not accept it within {timeout}", of_all(pending.len())),
-            "delivery goes on; `chancery proxies --state pending` shows what connected ones are waiting for",
-        )
-    } else if !unknown.is_empty() {
-        (
-            "it is not known whether all proxies have it".to_owned(),
-            "a replica that does not answer is waited for during a minute; `chancery cluster` shows it",
-        )
-    } else {
-        return check_min_proxies(delivery, options, print_success);
+    let unconfirmed = |what: &str, hint: &str| {
+        let message = format!("the write is committed, but {what}");
+        Err(Failure::unreachable(message).details(unanswered(delivery)).hint(hint))
     };
-    let message = format!("the write is committed, but {what}");
-    Err(Failure::new(Exit::Unreachable, message).details(unanswered(delivery)).hint(hint))
+    if !pending.is_empty() {
+        let what = format!("{} did not accept it within {timeout}", of_all(pending.len()));
+        let hint = "delivery goes on; `chancery proxies --state pending` shows what connected ones are waiting for";
+        return unconfirmed(&what, hint);
+    }
+    if !unknown.is_empty() {
+        let hint = "a replica that does not answer is waited for during a minute; `chancery cluster` shows it";
+        return unconfirmed("it is not known whether all proxies have it", hint);
+    }
+    check_min_proxies(delivery, options, print_success)
 }
 
 /// Succeeds if enough proxies have accepted the write, whatever the others did.
-pub fn check_min_proxies(
-    delivery: &Delivery,
-    options: WaitOptions,
-    print_success: bool,
-) -> Outcome {
+pub fn check_min_proxies(delivery: &Delivery, options: WaitFlags, print_success: bool) -> Outcome {
     let (synced, required) = (delivery.synced, options.required_proxies());
     if synced < required {
         let message = format!(
@@ -108,7 +103,7 @@ pub fn check_min_proxies(
             count(synced, "proxy")
         );
         let hint = "check the names against `chancery proxies`; --min-proxies 0 needs no proxy";
-        return Err(Failure::new(Exit::Unreachable, message).hint(hint));
+        return Err(Failure::unreachable(message).hint(hint));
     }
     if print_success && synced > 0 {
         term::print_line(&format!("Accepted by {synced} of {}", count(synced, "proxy")))?;
@@ -159,7 +154,7 @@ mod tests {
     fn outcome(fields: Value) -> (Exit, Vec<String>) {
         let mut delivery = json!(Delivery::default());
         delivery.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-        let options = WaitOptions { timeout: None, min_proxies: Some(2) };
+        let options = WaitFlags { wait: true, timeout: None, min_proxies: Some(2) };
         match check(&serde_json::from_value(delivery).unwrap(), options, false) {
             Ok(exit) => (exit, Vec::new()),
             Err(failure) => {
@@ -172,10 +167,8 @@ mod tests {
     fn a_rejection_outranks_a_time_out() {
         let rejected = json!([{"id": "a", "error": "bad\n"}, {"id": "b", "error": "bad\n"}]);
         let (exit, lines) = outcome(json!({"synced": 1, "pending": ["c"], "rejected": rejected}));
-        assert_eq!(
-            (exit, lines),
-            (Exit::Negative, vec!["a, b: bad".to_owned(), "pending: c".to_owned()])
-        );
+        assert_eq!(exit, Exit::Negative);
+        assert_eq!(lines, ["a, b: bad", "pending: c"]);
     }
 
     #[test]
@@ -183,10 +176,8 @@ mod tests {
         assert_eq!(outcome(json!({"synced": 2})), (Exit::Done, vec![]));
         assert_eq!(outcome(json!({"synced": 1})).0, Exit::Unreachable);
         let (exit, lines) = outcome(json!({"synced": 2, "unknown": ["c"]}));
-        assert_eq!(
-            (exit, lines),
-            (Exit::Unreachable, vec!["replicas whose proxies are not known: c".into()])
-        );
+        assert_eq!(exit, Exit::Unreachable);
+        assert_eq!(lines, ["replicas whose proxies are not known: c"]);
         let (_, lines) = outcome(json!({"synced": 2, "pending": ["b", "a"], "missing": ["a"]}));
         assert_eq!(
             lines,
@@ -196,9 +187,8 @@ mod tests {
 
     #[test]
     fn a_time_out_names_some_of_the_pending() {
-        let (exit, lines) = outcome(
-            json!({"synced": 0, "pending": (0..1000).map(|id| id.to_string()).collect::<Vec<_>>(), "rejected": []}),
-        );
+        let pending: Vec<_> = (0..1000).map(|id| id.to_string()).collect();
+        let (exit, lines) = outcome(json!({"pending": pending}));
         assert_eq!(exit, Exit::Unreachable);
         assert_eq!(lines, ["pending: 0, 1, 2, 3, 4, 5, 6, 7, 8, 9 and 990 more"]);
     }

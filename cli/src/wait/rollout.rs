@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::delivery;
 use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::wait::WaitOptions;
+use crate::flags::wait::WaitFlags;
 use crate::output::table::optional;
 use crate::term::{self, Progress};
 use crate::values::shell_quote;
@@ -41,9 +41,8 @@ pub async fn poll(
         if *version.get_or_insert(rollout.version) <= rollout.last_good_version {
             let hint =
                 format!("`chancery history {}` shows whether it was undone", shell_quote(name));
-            return Err(
-                Failure::negative("the rollout has ended, and another has begun").hint(hint)
-            );
+            let message = "the rollout has ended, and another has begun";
+            return Err(Failure::negative(message).hint(hint));
         }
         if !rollout.state.is_active() || is_late {
             return Ok(rollout);
@@ -60,12 +59,12 @@ pub fn check(rollout: &Rollout, print_success: bool) -> Outcome {
     let Rollout { version, state, reason, error, .. } = rollout;
     if state.is_active() {
         let message = format!("the rollout of version {version} is still {state}");
-        return Err(Failure::new(Exit::Unreachable, message).details(waiting_for(rollout)));
+        return Err(Failure::unreachable(message).details(waiting_for(rollout)));
     }
     if let OrUnknown::Unknown(_) = state {
         let message = format!("the rollout of version {version} is {state}");
         let hint = "only a later release of `chancery` knows that state";
-        return Err(Failure::new(Exit::Unreachable, message).hint(hint));
+        return Err(Failure::unreachable(message).hint(hint));
     }
     if *state != RolloutState::Completed {
         let message =
@@ -90,17 +89,14 @@ pub fn waiting_for(rollout: &Rollout) -> Option<String> {
 
 /// How to wait for delivery once the rollout has ended. A promoted rollout completes before its
 /// proxies have the version, so that wait is a real one.
-pub fn delivery_options(rollout: &Rollout, options: WaitOptions) -> WaitOptions {
+pub fn delivery_options(rollout: &Rollout, options: WaitFlags) -> WaitFlags {
     if must_reach_all(rollout) { options } else { options.immediate() }
 }
 
 /// Checks the delivery that follows a completed rollout.
-pub fn check_delivery(rollout: &Rollout, state: &Delivery, options: WaitOptions) -> Outcome {
-    if must_reach_all(rollout) {
-        delivery::check(state, options, false)
-    } else {
-        delivery::check_min_proxies(state, options, false)
-    }
+pub fn check_delivery(rollout: &Rollout, state: &Delivery, options: WaitFlags) -> Outcome {
+    let check = if must_reach_all(rollout) { delivery::check } else { delivery::check_min_proxies };
+    check(state, options, false)
 }
 
 /// Whether the rollout has completed, and its policy tolerates no proxy without the version.

@@ -88,31 +88,25 @@ impl Servers<'_> {
 mod tests {
     use super::*;
 
-    /// The targets, and whether there is a warning.
-    fn targets(xds: &str, library: Option<Library>) -> (String, bool) {
-        let replicas: Vec<HostPort> = xds.split(',').map(|text| text.parse().unwrap()).collect();
-        let servers = Servers { replicas: replicas.iter().collect(), tls: None, library };
-        (servers.targets().join(" "), servers.warning().is_some())
-    }
-
     #[test]
     fn the_first_target_is_one_that_the_library_can_read() {
         let (both, each) = ("127.0.0.1:1,127.0.0.1:2", "dns:///127.0.0.1:1 dns:///127.0.0.1:2");
-        assert_eq!(targets("127.0.0.1:1", None), ("dns:///127.0.0.1:1".into(), false));
-        assert_eq!(
-            targets("[::1]:1,localhost:2", None),
-            ("dns:///[::1]:1 dns:///localhost:2".into(), true)
-        );
-        assert_eq!(
-            targets(both, None),
-            (format!("dns://127.0.0.1/127.0.0.1:1 ipv4:{both}@chancery {each}"), true)
-        );
-        assert_eq!(
-            targets(both, Some(Library::Core)),
-            (format!("ipv4:{both}@chancery {each}"), false)
-        );
-        assert_eq!(targets(both, Some(Library::Node)), (format!("ipv4:{both} {each}"), false));
-        assert_eq!(targets(both, Some(Library::Go)), (each.into(), true));
+        for (xds, library, expected, warns) in [
+            ("127.0.0.1:1", None, "dns:///127.0.0.1:1".to_owned(), false),
+            ("[::1]:1,localhost:2", None, "dns:///[::1]:1 dns:///localhost:2".to_owned(), true),
+            (both, None, format!("dns://127.0.0.1/127.0.0.1:1 ipv4:{both}@chancery {each}"), true),
+            (both, Some(Library::Core), format!("ipv4:{both}@chancery {each}"), false),
+            (both, Some(Library::Node), format!("ipv4:{both} {each}"), false),
+            (both, Some(Library::Go), each.to_owned(), true),
+        ] {
+            let replicas: Vec<HostPort> =
+                xds.split(',').map(|text| text.parse().unwrap()).collect();
+            let servers = Servers { replicas: replicas.iter().collect(), tls: None, library };
+            assert_eq!(
+                (servers.targets().join(" "), servers.warning().is_some()),
+                (expected, warns)
+            );
+        }
         format!("{both}@chancery").parse::<axum::http::uri::Authority>().unwrap();
     }
 }

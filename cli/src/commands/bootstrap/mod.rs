@@ -8,6 +8,7 @@ use chancery_manifests::ProxyRole;
 use chancery_proto::XDS_CLUSTER;
 use chancery_xds::HOME_HEADER;
 use clap::builder::NonEmptyStringValueParser;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::envoy::settings::{internal_listeners, limits_layer};
@@ -19,12 +20,8 @@ use crate::{output, term};
 #[derive(Default, clap::Args)]
 pub struct Bootstrap {
     /// xDS addresses of the replicas: IPs, or DNS names that may stand for several
-    #[arg(
-        long,
-        value_name = "HOST:PORT,...",
-        value_delimiter = ',',
-        default_value = "127.0.0.1:18000"
-    )]
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
+    #[arg(default_value = "127.0.0.1:18000")]
     pub xds: Vec<HostPort>,
     /// Replicas of other regions, used only while none of --xds is healthy
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
@@ -85,11 +82,8 @@ impl Bootstrap {
                 return Err(Failure::usage("gRPC reads its bootstrap only as JSON"));
             }
             (true, _) => {
-                let servers = grpc::Servers {
-                    replicas: self.replicas().collect(),
-                    tls: self.tls(),
-                    library: self.grpc_library,
-                };
+                let (replicas, library) = (self.replicas().collect(), self.grpc_library);
+                let servers = grpc::Servers { replicas, tls: self.tls(), library };
                 servers.warning().into_iter().for_each(term::warn);
                 // Node.js refuses a node without a locality.
                 let mut node = self.node();
@@ -104,12 +98,12 @@ impl Bootstrap {
     }
 
     fn fallbacks(&self) -> impl Iterator<Item = &HostPort> {
-        distinct(&self.fallback_xds).filter(|replica| !self.xds.contains(replica))
+        self.fallback_xds.iter().unique().filter(|replica| !self.xds.contains(replica))
     }
 
     /// All replicas, with those of `--xds` first.
     fn replicas(&self) -> impl Iterator<Item = &HostPort> {
-        distinct(&self.xds).chain(self.fallbacks())
+        self.xds.iter().unique().chain(self.fallbacks())
     }
 
     fn tls(&self) -> Option<tls::Files<'_>> {
@@ -177,7 +171,7 @@ impl Bootstrap {
         };
         // Naming any layer drops the admin layer that Envoy has by default.
         let layers = ([limits_layer()].into_iter())
-            .chain(distinct(&self.runtime).map(layer))
+            .chain(self.runtime.iter().unique().map(layer))
             .chain([json!({"name": "admin", "admin_layer": {}})]);
         bootstrap["layered_runtime"] = json!({"layers": layers.collect::<Value>()});
         bootstrap["bootstrap_extensions"] = json!([internal_listeners()]);
@@ -205,7 +199,7 @@ impl Bootstrap {
             },
             "load_assignment": {
                 "cluster_name": XDS_CLUSTER,
-                "endpoints": [{"lb_endpoints": distinct(&self.xds).map(endpoint).collect::<Value>()}],
+                "endpoints": [{"lb_endpoints": self.xds.iter().unique().map(endpoint).collect::<Value>()}],
             },
         });
         if has_names {
@@ -235,24 +229,13 @@ impl Bootstrap {
     }
 }
 
-fn distinct<T: PartialEq>(items: &[T]) -> impl Iterator<Item = &T> {
-    items
-        .iter()
-        .enumerate()
-        .filter(|(index, item)| !items[..*index].contains(item))
-        .map(|(_, item)| item)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn with(xds: &str) -> Bootstrap {
-        Bootstrap {
-            xds: xds.split(',').map(|text| text.parse().unwrap()).collect(),
-            node_id: "n".into(),
-            ..Bootstrap::default()
-        }
+        let xds = xds.split(',').map(|text| text.parse().unwrap()).collect();
+        Bootstrap { xds, node_id: "n".into(), ..Bootstrap::default() }
     }
 
     #[test]
@@ -261,28 +244,18 @@ mod tests {
         assert_eq!(bootstrap["node"], json!({"id": "n", "cluster": "n"}));
         let dynamic = &bootstrap["dynamic_resources"];
         assert_eq!(dynamic["ads_config"]["api_type"], "DELTA_GRPC");
-        assert_eq!(
-            [
-                &dynamic["cds_config"]["initial_fetch_timeout"],
-                &dynamic["lds_config"]["initial_fetch_timeout"]
-            ],
-            ["0s"; 2]
-        );
+        assert_eq!(dynamic["cds_config"]["initial_fetch_timeout"], "0s");
+        assert_eq!(dynamic["lds_config"]["initial_fetch_timeout"], "0s");
         let cluster = &bootstrap["static_resources"]["clusters"][0];
         assert_eq!(cluster["type"], "STATIC");
         let hosts = crate::json::items(&cluster["load_assignment"]["endpoints"][0]["lb_endpoints"]);
-        assert_eq!(
-            (hosts.len(), &hosts[1]["endpoint"]["address"]["socket_address"]["address"]),
-            (2, &json!("::1"))
-        );
+        assert_eq!(hosts.len(), 2);
+        assert_eq!(hosts[1]["endpoint"]["address"]["socket_address"]["address"], "::1");
         assert!(bootstrap.get("admin").is_none());
     }
 
     #[test]
     fn one_name_makes_the_cluster_resolve() {
-        assert_eq!(
-            with("127.0.0.1:1,localhost:2").for_envoy()["static_resources"]["clusters"][0]["type"],
-            "STRICT_DNS"
-        );
+        assert_eq!(with("127.0.0.1:1,localhost:2").xds_cluster()["type"], "STRICT_DNS");
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::ports::loopback;
 use super::workspace::{REPLICAS, Workspace};
 use super::{ready, tour};
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Outcome, cannot};
 use crate::process::{self, ProcessGroup, StopSignals};
 use crate::term;
 
@@ -45,9 +45,8 @@ impl LocalCluster {
         self.start_backend().await?;
         let mut pids = [0; 3];
         for (replica, pid) in pids.iter_mut().enumerate() {
-            let arguments =
-                [self.workspace.serve_arguments(replica), vec!["--exit-with-stdin".to_owned()]]
-                    .concat();
+            let mut arguments = self.workspace.serve_arguments(replica);
+            arguments.push("--exit-with-stdin".to_owned());
             *pid = self.spawn(Some(replica), &arguments)?.pid().unwrap_or_default();
         }
         let client = self.client()?;
@@ -57,66 +56,48 @@ impl LocalCluster {
             Some(program) => self.start_envoy(program, &client).await?,
             None => None,
         };
-        tour::Running {
-            workspace: &self.workspace,
-            executable: &self.executable,
-            pids,
-            leader,
-            envoy_pid,
-        }
-        .tour()
-        .print()?;
+        let (workspace, executable) = (&self.workspace, &self.executable);
+        tour::Running { workspace, executable, pids, leader, envoy_pid }.tour().print()?;
 
         loop {
             let (replica, status) = self.next_exit().await;
-            let (log, alive) = (self.log_file(replica), self.replicas().count());
-            let (message, restart) = match replica {
+            let log = self.log_file(replica);
+            let (message, program, arguments) = match replica {
                 None => (
                     format!("Envoy has stopped; see {}.", log.display()),
-                    self.envoy_command(envoy),
+                    envoy.map(tour::quoted_path).unwrap_or_default(),
+                    self.workspace.envoy_arguments(),
                 ),
-                Some(_) if alive == 0 => {
-                    return Err(Failure::negative("all three replicas have stopped")
-                        .details(process::log_tail(&log)));
-                }
                 Some(replica) => {
-                    let effect = match alive {
+                    let effect = match self.replicas().count() {
+                        0 => {
+                            return Err(Failure::negative("all three replicas have stopped")
+                                .details(process::log_tail(&log)));
+                        }
                         2 => "The other two are a majority, and carry on",
                         _ => "One replica alone keeps serving proxies, but takes no writes",
                     };
-                    let restart = tour::command_line(
-                        &tour::program(&self.executable),
-                        &self.workspace.serve_arguments(replica),
-                    );
                     (
                         format!("Replica {} has stopped ({status}). {effect}.", REPLICAS[replica]),
-                        restart,
+                        tour::program(&self.executable),
+                        self.workspace.serve_arguments(replica),
                     )
                 }
             };
-            for line in
-                ["", &format!("{message} To run it again yourself:"), &format!("  {restart}")]
-            {
-                term::note(line);
-            }
+            term::note("");
+            term::note(&format!("{message} To run it again yourself:"));
+            term::note(&format!("  {}", tour::command_line(&program, &arguments)));
         }
     }
 
     fn client(&self) -> Result<Client, Failure> {
         let servers = self.workspace.admin_addresses().map(|address| parse_server(&address));
         let servers = servers.into_iter().collect::<Result<_, _>>().map_err(Failure::usage)?;
-        Client::new(Config::new(servers)).map_err(|error| Failure::negative(error.to_string()))
+        Client::new(Config::new(servers)).map_err(Failure::negative)
     }
 
     fn replicas(&self) -> impl Iterator<Item = &Child> {
         self.children.iter().filter(|child| child.replica.is_some())
-    }
-
-    fn envoy_command(&self, envoy: Option<&Path>) -> String {
-        tour::command_line(
-            &envoy.map(tour::quoted_path).unwrap_or_default(),
-            &self.workspace.envoy_arguments(),
-        )
     }
 
     fn log_file(&self, replica: Option<usize>) -> PathBuf {
@@ -143,16 +124,14 @@ impl LocalCluster {
         let path = self.log_file(replica);
         let open_log = || {
             let log = std::fs::File::options().create(true).append(true).open(&path);
-            log.map_err(|error| Failure::io(format!("cannot write {}", path.display()), error))
+            log.map_err(cannot("write", &path))
         };
         let mut command = Command::new(&self.executable);
         command.args(arguments).stdin(Stdio::piped()).stderr(open_log()?);
         command.stdout(if replica.is_some() { open_log()?.into() } else { Stdio::piped() });
         // Settings that were exported for a real replica must not reach these.
-        for (name, _) in std::env::vars_os() {
-            if name.to_str().is_some_and(|name| {
-                name.starts_with("CHANCERY_") && !name.starts_with("CHANCERY_LOG")
-            }) {
+        for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+            if name.starts_with("CHANCERY_") && !name.starts_with("CHANCERY_LOG") {
                 command.env_remove(name);
             }
         }
@@ -167,20 +146,15 @@ impl LocalCluster {
         program: &Path,
         client: &Client,
     ) -> Result<Option<u32>, Failure> {
-        let arguments = [
-            vec!["dev-guard".to_owned(), program.display().to_string()],
-            self.workspace.envoy_arguments(),
-        ]
-        .concat();
+        let mut arguments = vec!["dev-guard".to_owned(), program.display().to_string()];
+        arguments.extend(self.workspace.envoy_arguments());
         let stdout = self.spawn(None, &arguments)?.take_stdout();
         let admin = loopback(self.workspace.ports.envoy_admin);
         let started = async {
             let mut pid = String::new();
             if let Some(stdout) = stdout {
-                BufReader::new(stdout)
-                    .read_line(&mut pid)
-                    .await
-                    .map_err(|error| Failure::io("cannot start Envoy", error))?;
+                let read = BufReader::new(stdout).read_line(&mut pid).await;
+                read.map_err(|error| Failure::io("cannot start Envoy", error))?;
             }
             ready::envoy(client, &format!("http://{admin}/ready")).await?;
             Ok(pid.trim().parse().ok())
@@ -188,7 +162,7 @@ impl LocalCluster {
         match self.while_starting("Envoy", started).await {
             Err(failure) if self.replicas().count() == REPLICAS.len() => {
                 term::warn(&format!("going on without Envoy: {}", failure.message));
-                failure.findings.iter().for_each(|finding| term::note(&format!("  {finding}")));
+                failure.print_findings();
                 if let Some(mut guard) = self.children.pop_if(|child| child.replica.is_none()) {
                     guard.group.close_stdin();
                     let _ = timeout(STOP_TIMEOUT, guard.group.wait()).await;
@@ -224,10 +198,8 @@ impl LocalCluster {
     async fn next_exit(&mut self) -> (Option<usize>, String) {
         let (status, index, _) =
             select_all(self.children.iter_mut().map(|child| Box::pin(child.group.wait()))).await;
-        (
-            self.children.remove(index).replica,
-            status.map_or_else(|error| error.to_string(), |status| status.to_string()),
-        )
+        let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
+        (self.children.remove(index).replica, status)
     }
 
     /// Replicas whose data is kept get time to stop cleanly, unless a second signal arrives.

@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use tokio::process::Command;
 
-use crate::failure::{Exit, Failure, Outcome};
+use crate::failure::{Exit, Outcome, cannot};
 use crate::process::{ProcessGroup, StopSignals};
 use crate::term;
 
@@ -22,8 +22,7 @@ pub struct Guard {
 impl Guard {
     pub async fn run(self) -> Outcome {
         let mut signals = StopSignals::listen()?;
-        let cannot_run =
-            |error| Failure::io(format!("cannot run {}", self.program.display()), error);
+        let cannot_run = cannot("run", &self.program);
         let mut command = Command::new(&self.program);
         command.args(&self.arguments).stdin(Stdio::null()).stdout(io::stderr());
         let mut child = ProcessGroup::spawn(&mut command).map_err(cannot_run)?;

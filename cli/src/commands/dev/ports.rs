@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::failure::Failure;
+use crate::failure::{Failure, cannot};
 
 pub const DEFAULT_BASE: u16 = 18000;
 /// The ports that the example file names.
@@ -57,25 +57,19 @@ impl Ports {
 
     /// The ports of an earlier run. They cannot change: the stored membership and snapshot name them.
     pub fn load(path: &Path) -> Result<Option<Ports>, Failure> {
-        let unreadable = |why: &dyn std::fmt::Display| {
-            Failure::io(format!("cannot read {}", path.display()), why)
-        };
         let saved: serde_json::Value = match std::fs::read(path) {
-            Ok(bytes) => serde_json::from_slice(&bytes).map_err(|error| unreadable(&error))?,
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
-            Err(error) => return Err(unreadable(&error)),
+            read => serde_json::from_slice(&read.map_err(cannot("read", path))?)
+                .map_err(cannot("read", path))?,
         };
-        if saved["format"] != FORMAT {
-            return Err(unreadable(&format!(
-                "it has format {}, and this release reads format {FORMAT}",
-                saved["format"]
-            )));
+        let format = &saved["format"];
+        if *format != FORMAT {
+            let why = format!("it has format {format}, and this release reads format {FORMAT}");
+            return Err(cannot("read", path)(why));
         }
-        let ports: Ports = serde_json::from_value(saved).map_err(|error| unreadable(&error))?;
-        for port in
-            [ports.xds, ports.admin, ports.peer, [ports.listener, ports.backend, ports.envoy_admin]]
-                .concat()
-        {
+        let ports: Ports = serde_json::from_value(saved).map_err(cannot("read", path))?;
+        let others = [ports.listener, ports.backend, ports.envoy_admin];
+        for port in [ports.xds, ports.admin, ports.peer, others].concat() {
             TcpListener::bind(loopback(port)).map_err(|error| {
                 Failure::io(format!("cannot listen on port {port}, which {} names", path.display()), error)
                     .hint("another `chancery dev`, or a replica that you restarted by hand, may still be running")

@@ -43,10 +43,8 @@ pub async fn replicas(client: &Client, example: String) -> Result<usize, Failure
 
 /// Waits until Envoy's workers listen, which is later than its acceptance of the listener.
 pub async fn envoy(client: &Client, ready_url: &str) -> Result<(), Failure> {
-    let http = reqwest::Client::builder()
-        .no_proxy()
-        .build()
-        .map_err(|error| Failure::io("cannot set up HTTP", error))?;
+    let http = reqwest::Client::builder().no_proxy().build();
+    let http = http.map_err(|error| Failure::io("cannot set up HTTP", error))?;
     let params = ProxyListParams { id: Some(NODE_ID.to_owned()), ..ProxyListParams::default() };
     loop {
         let is_ready =

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use itertools::Itertools;
+
 use super::ports::loopback;
 use super::workspace::{REPLICAS, SNAPSHOT, Workspace};
-use crate::flags::connection::DEFAULT_SERVER;
+use crate::flags::api::DEFAULT_SERVER;
 use crate::output::table::table;
 use crate::process;
 use crate::term::{Colour, Page};
@@ -23,17 +25,16 @@ impl Running<'_> {
         let Running { workspace, pids, .. } = self;
         let ports = &workspace.ports;
         let mut page = Page::new();
-        page.coloured_line(
-            &format!("Chancery is running, with the snapshot `{SNAPSHOT}` applied."),
-            Colour::Green,
-        );
+        let title = format!("Chancery is running, with the snapshot `{SNAPSHOT}` applied.");
+        page.coloured_line(&title, Colour::Green);
         page.line("");
         let row = |i: usize| {
+            let (admin, xds) = (loopback(ports.admin[i]), loopback(ports.xds[i]));
             [
                 REPLICAS[i].to_owned(),
                 pids[i].to_string(),
-                format!("http://{}", loopback(ports.admin[i])),
-                loopback(ports.xds[i]).to_string(),
+                format!("http://{admin}"),
+                xds.to_string(),
             ]
         };
         table(&mut page, ["REPLICA", "PID", "ADMIN", "XDS"], (0..3).map(row));
@@ -49,56 +50,36 @@ impl Running<'_> {
         let mut step = |title: &str, commands: &[String]| {
             page.line("");
             page.coloured_line(title, Colour::Bold);
-            commands
-                .iter()
-                .for_each(|command| page.coloured_line(&format!("  {command}"), Colour::Cyan));
+            for command in commands {
+                page.coloured_line(&format!("  {command}"), Colour::Cyan);
+            }
         };
         let curl = format!("curl -i http://{}/", loopback(ports.listener));
         let all = workspace.admin_addresses();
         // `--server` can be left out while the first replica runs at the default address.
         let is_default = format!("http://{}", all[0]) == DEFAULT_SERVER
             && std::env::var_os("CHANCERY_SERVER").is_none();
-        let chancery = |words: &str| match is_default {
-            true => format!("{} {words}", program(self.executable)),
-            false => format!("{} {words} --server {}", program(self.executable), all[0]),
-        };
+        let program = program(self.executable);
+        let server = if is_default { String::new() } else { format!(" --server {}", all[0]) };
+        let chancery = |words: &str| format!("{program} {words}{server}");
         let example = quoted_path(&workspace.example_file());
         let proxied: Vec<String> = self.envoy_pid.map(|_| curl.clone()).into_iter().collect();
         let wait = if self.envoy_pid.is_some() { "--wait" } else { "--wait --min-proxies 0" };
 
-        step(
-            "In another terminal, look around:",
-            &[
-                proxied.clone(),
-                vec![
-                    chancery("cluster"),
-                    chancery("proxies"),
-                    chancery(&format!("get {SNAPSHOT}")),
-                ],
-            ]
-            .concat(),
-        );
-        let change = format!(
-            "sed 's/value: hello/value: bonjour/' {example} | {}",
-            chancery(&format!("apply -f - {wait} -m 'Greet in French'"))
-        );
+        let look = ["cluster", "proxies", &format!("get {SNAPSHOT}")].map(chancery);
+        step("In another terminal, look around:", &[&proxied[..], &look].concat());
+        let apply = chancery(&format!("apply -f - {wait} -m 'Greet in French'"));
+        let change = [format!("sed 's/value: hello/value: bonjour/' {example} | {apply}")];
         let review = ["diff", "history"].map(|command| chancery(&format!("{command} {SNAPSHOT}")));
-        step(
-            "Change the x-greeting header, and review the change:",
-            &[&[change][..], &proxied, &review].concat(),
-        );
-        let with_all_servers = |words: &str| {
-            format!("{} {words} --server {}", program(self.executable), all.join(","))
-        };
+        let title = "Change the x-greeting header, and review the change:";
+        step(title, &[&change[..], &proxied, &review].concat());
+        let (leader, servers) = (REPLICAS[self.leader], all.join(","));
         let undo = [
             format!("kill -9 {}", pids[self.leader]),
-            with_all_servers(&format!("rollback {SNAPSHOT} {wait}")),
-            with_all_servers("cluster"),
+            format!("{program} rollback {SNAPSHOT} {wait} --server {servers}"),
+            format!("{program} cluster --server {servers}"),
         ];
-        let title = format!(
-            "Kill the leader ({}), and undo the change through the others:",
-            REPLICAS[self.leader]
-        );
+        let title = format!("Kill the leader ({leader}), and undo the change through the others:");
         step(&title, &[&undo[..], &proxied].concat());
         if self.envoy_pid.is_none() {
             step(
@@ -114,13 +95,10 @@ impl Running<'_> {
 
 /// `chancery` if PATH leads to this executable, else its full path, as under `cargo run`.
 pub fn program(executable: &Path) -> String {
-    let on_path =
-        process::find_program(Path::new("chancery")).and_then(|path| path.canonicalize().ok());
-    if on_path.as_deref() == Some(executable) {
-        "chancery".to_owned()
-    } else {
-        quoted_path(executable)
-    }
+    let on_path = process::find_program(Path::new("chancery"));
+    let is_this =
+        on_path.is_some_and(|path| path.canonicalize().is_ok_and(|path| path == executable));
+    if is_this { "chancery".to_owned() } else { quoted_path(executable) }
 }
 
 pub fn quoted_path(path: &Path) -> String {
@@ -128,9 +106,7 @@ pub fn quoted_path(path: &Path) -> String {
 }
 
 pub fn command_line(program: &str, arguments: &[String]) -> String {
-    arguments
-        .iter()
-        .fold(program.to_owned(), |line, argument| format!("{line} {}", shell_quote(argument)))
+    format!("{program} {}", arguments.iter().map(|argument| shell_quote(argument)).join(" "))
 }
 
 #[cfg(test)]
@@ -140,11 +116,8 @@ mod tests {
     #[test]
     fn words_survive_a_shell() {
         let words = ["a=127.0.0.1:1", "it's $HOME", "", "*"].map(str::to_owned);
-        let output = std::process::Command::new("sh")
-            .arg("-c")
-            .arg(command_line("printf '<%s>'", &words))
-            .output()
-            .unwrap();
+        let line = command_line("printf '<%s>'", &words);
+        let output = std::process::Command::new("sh").args(["-c", &line]).output().unwrap();
         assert_eq!(String::from_utf8(output.stdout).unwrap(), "<a=127.0.0.1:1><it's $HOME><><*>");
     }
 }

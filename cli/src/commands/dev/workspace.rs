@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use tempfile::TempDir;
 
 use super::ports::{EXAMPLE_BACKEND, EXAMPLE_LISTENER, Ports, loopback};
 use crate::commands::bootstrap::Bootstrap;
-use crate::failure::Failure;
+use crate::failure::{Failure, cannot};
 use crate::{envoy, process};
 
 pub const REPLICAS: [&str; 3] = ["a", "b", "c"];
@@ -31,7 +32,7 @@ impl Workspace {
         };
         let directory = std::fs::create_dir_all(&directory)
             .and_then(|()| std::path::absolute(&directory))
-            .map_err(|error| Failure::io(format!("cannot make {}", directory.display()), error))?;
+            .map_err(cannot("make", &directory))?;
         let saved = directory.join("ports.json");
         let ports = Ports::load(&saved)?.map_or_else(|| Ports::choose(base_port), Ok)?;
         let workspace = Workspace { directory, ports, temporary };
@@ -39,15 +40,12 @@ impl Workspace {
         // An existing file is kept: the user may have written or edited it.
         let create = |path: PathBuf, text: String| match path.exists() {
             true => Ok(()),
-            false => std::fs::write(&path, text)
-                .map_err(|error| Failure::io(format!("cannot write {}", path.display()), error)),
+            false => std::fs::write(&path, text).map_err(cannot("write", &path)),
         };
         create(saved, format!("{:#}\n", serde_json::json!(workspace.ports)))?;
         create(workspace.example_file(), workspace.example())?;
-        create(
-            workspace.bootstrap_file(),
-            chancery_proto::to_yaml(&workspace.bootstrap().for_envoy()),
-        )?;
+        let bootstrap = chancery_proto::to_yaml(&workspace.bootstrap().for_envoy());
+        create(workspace.bootstrap_file(), bootstrap)?;
         Ok(workspace)
     }
 
@@ -65,11 +63,10 @@ impl Workspace {
 
     pub fn example(&self) -> String {
         let port = |port: u16| format!("port_value: {port} ");
-        let pieces = EXAMPLE
+        EXAMPLE
             .split(&port(EXAMPLE_LISTENER))
             .map(|piece| piece.replace(&port(EXAMPLE_BACKEND), &port(self.ports.backend)))
-            .collect::<Vec<_>>();
-        pieces.join(&port(self.ports.listener))
+            .join(&port(self.ports.listener))
     }
 
     fn bootstrap(&self) -> Bootstrap {
@@ -87,21 +84,18 @@ impl Workspace {
     }
 
     pub fn serve_arguments(&self, replica: usize) -> Vec<String> {
-        let members = REPLICAS
-            .iter()
-            .zip(self.ports.peer)
-            .map(|(name, port)| format!("{name}={}", loopback(port)));
+        let peers = REPLICAS.iter().zip(self.ports.peer);
+        let members = peers.map(|(name, port)| format!("{name}={}", loopback(port))).join(",");
         let flags = [
             ("--name", REPLICAS[replica].to_owned()),
             ("--data-dir", self.directory.join(REPLICAS[replica]).display().to_string()),
             ("--xds-addr", loopback(self.ports.xds[replica]).to_string()),
             ("--admin-addr", loopback(self.ports.admin[replica]).to_string()),
             ("--peer-addr", loopback(self.ports.peer[replica]).to_string()),
-            ("--initial-cluster", members.collect::<Vec<_>>().join(",")),
+            ("--initial-cluster", members),
         ];
-        std::iter::once("serve".to_owned())
-            .chain(flags.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]))
-            .collect()
+        let words = flags.into_iter().flat_map(|(flag, value)| [flag.to_owned(), value]);
+        std::iter::once("serve".to_owned()).chain(words).collect()
     }
 
     pub fn envoy_arguments(&self) -> Vec<String> {
@@ -119,16 +113,10 @@ mod tests {
         let mut workspace = Workspace::prepare(None, 0).unwrap();
         (workspace.ports.listener, workspace.ports.backend) = (EXAMPLE_BACKEND, EXAMPLE_LISTENER);
         let example = chancery_proto::read_value(workspace.example().as_bytes()).unwrap();
-        let port = |path: &str| {
-            example
-                .pointer(&format!("/static_resources/{path}/address/socket_address/port_value"))
-                .unwrap()
-        };
-        assert_eq!(port("listeners/0"), EXAMPLE_BACKEND);
-        assert_eq!(
-            port("clusters/0/load_assignment/endpoints/0/lb_endpoints/0/endpoint"),
-            EXAMPLE_LISTENER
-        );
+        let port = |path| format!("/static_resources/{path}/address/socket_address/port_value");
+        assert_eq!(example.pointer(&port("listeners/0")).unwrap(), EXAMPLE_BACKEND);
+        let host = "clusters/0/load_assignment/endpoints/0/lb_endpoints/0/endpoint";
+        assert_eq!(example.pointer(&port(host)).unwrap(), EXAMPLE_LISTENER);
         assert_eq!(example["name"], SNAPSHOT);
     }
 }

@@ -9,11 +9,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::offline;
-use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::connection::ConnectionFlags;
+use crate::failure::{Failure, Outcome};
+use crate::flags::api::ApiFlags;
 use crate::flags::input::InputFlags;
 use crate::flags::target::RoleFlags;
-use crate::output::Output;
 use crate::term::{self, Colour};
 
 #[derive(clap::Args)]
@@ -37,17 +36,13 @@ pub struct Explain {
     #[arg(long)]
     stale: bool,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    connection: ConnectionFlags,
+    api: ApiFlags,
 }
 
 fn parse_header(line: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = line
-        .split_once(':')
-        .filter(|(name, _)| !name.trim().is_empty())
-        .ok_or("expected NAME: VALUE")?;
-    Ok((name.trim().to_owned(), value.trim().to_owned()))
+    let (name, value) = line.split_once(':').unwrap_or_default();
+    let header = (name.trim().to_owned(), value.trim().to_owned());
+    if header.0.is_empty() { Err("expected NAME: VALUE") } else { Ok(header) }
 }
 
 impl Explain {
@@ -56,25 +51,20 @@ impl Explain {
             Failure::usage("a proxy's role is required")
                 .hint("pass --gateway NAMESPACE/NAME, --selector KEY=VALUE or --sidecar NAMESPACE")
         })?;
+        let Explain { url, method, header: headers, stale, .. } = self;
         let reply = if self.file.is_empty() {
-            let header =
-                self.header.iter().map(|(name, value)| format!("{name}: {value}")).collect();
-            let params =
-                ExplainParams { url: self.url, method: self.method, header, stale: self.stale };
-            self.connection.client()?.send(&routes::explain(&role.to_string(), &params)).await?.body
+            let header = headers.iter().map(|(name, value)| format!("{name}: {value}")).collect();
+            let params = ExplainParams { url, method, header, stale };
+            self.api.client()?.send(&routes::explain(&role.to_string(), &params)).await?.body
         } else {
             let (objects, warnings) = offline::read(&self.input.read(&self.file)?, &self.input)?;
             term::warn_all(&warnings);
-            let request = chancery_manifests::Request {
-                url: self.url,
-                method: self.method,
-                headers: self.header,
-            };
+            let request = chancery_manifests::Request { url, method, headers };
             let explained = chancery_manifests::explain(&objects, role, &request);
-            json!(explained.map_err(|error| Failure::negative(error.to_string()))?)
+            json!(explained.map_err(Failure::negative)?)
         };
         let lines = Explanation::deserialize(&reply).map(|explanation| explanation.lines());
-        self.output.report(&reply, |page| match lines {
+        self.api.output.report(&reply, |page| match lines {
             Ok(lines) => {
                 let width = lines.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
                 for (label, text) in lines {
@@ -84,7 +74,6 @@ impl Explain {
             }
             // A later release may know of other actions.
             Err(_) => chancery_proto::to_yaml(&reply).lines().for_each(|line| page.line(line)),
-        })?;
-        Ok(Exit::Done)
+        })
     }
 }

@@ -4,11 +4,12 @@ use chancery_api::client::{Client, routes};
 use chancery_api::common::DocumentParams;
 use chancery_api::manifests::ManifestListParams;
 use chancery_manifests::{ConditionStatus, Kind, ObjectId, Status, StatusSection};
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::names::{api_id, find_kind, object_id, parse_kind};
-use crate::failure::{Exit, Failure, Outcome};
+use crate::failure::{Failure, Outcome};
 use crate::json::text;
 use crate::output::Output;
 use crate::output::table::table;
@@ -64,8 +65,7 @@ impl ObjectFlags {
                 }
                 reply => reply?.body,
             };
-            output.report(&object, |page| show(page, &[(id, &object)]))?;
-            return Ok(Exit::Done);
+            return output.report(&object, |page| show(page, &[(id, &object)]));
         }
         let params = ManifestListParams {
             kind: kind.map(|kind| kind.label().to_owned()),
@@ -87,13 +87,11 @@ impl ObjectFlags {
             term::warn(&format!("rejections by the proxies of replica {replica} are not shown"));
         }
         let objects: Vec<_> = found.iter().map(|(_, object)| object).collect();
-        output.report(&json!({"apiVersion": "v1", "kind": "List", "items": objects}), |page| {
-            match &found[..] {
-                [] => term::note(&format!("No {what} found")),
-                found => show(page, found),
-            }
-        })?;
-        Ok(Exit::Done)
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+        output.report(&list, |page| match &found[..] {
+            [] => term::note(&format!("No {what} found")),
+            found => show(page, found),
+        })
     }
 }
 
@@ -121,19 +119,13 @@ fn condition_cell(status: &Status, name: &str) -> String {
 
 /// A row for each object, and below the table each fault in full.
 fn show(page: &mut Page, found: &[(ObjectId, &Value)]) {
-    let statuses: Vec<_> = found
-        .iter()
-        .map(|(_, object)| Status::deserialize(&object["status"]).unwrap_or_default())
-        .collect();
+    let status = |object: &Value| Status::deserialize(&object["status"]).unwrap_or_default();
+    let statuses = found.iter().map(|(_, object)| status(object)).collect_vec();
     let row = |((id, object), status): (&(ObjectId, &Value), &Status)| {
-        let conditions = || status.sections().flat_map(|(_, conditions)| conditions);
-        let mut reasons: Vec<_> = conditions()
-            .filter(|condition| condition.is_fault())
-            .map(|fault| &*fault.reason)
-            .collect();
-        reasons.extend(status.idle.as_ref().map(|_| "ServesNothing"));
-        reasons.sort_unstable();
-        reasons.dedup();
+        let conditions = status.sections().flat_map(|(_, conditions)| conditions);
+        let faults = conditions.filter(|condition| condition.is_fault());
+        let idle = status.idle.as_ref().map(|_| "ServesNothing");
+        let reasons = faults.map(|fault| &*fault.reason).chain(idle).sorted().dedup().join(",");
         [
             id.kind.label().to_owned(),
             id.namespace.to_string(),
@@ -142,7 +134,7 @@ fn show(page: &mut Page, found: &[(ObjectId, &Value)]) {
             condition_cell(status, "Accepted"),
             condition_cell(status, "ResolvedRefs"),
             condition_cell(status, "Programmed"),
-            reasons.join(","),
+            reasons,
         ]
     };
     let header = [
@@ -159,12 +151,11 @@ fn show(page: &mut Page, found: &[(ObjectId, &Value)]) {
     let faults = found.iter().zip(&statuses).flat_map(|((id, _), status)| {
         status.faults().into_iter().map(move |fault| format!("{id}: {fault}"))
     });
-    for (index, fault) in faults.enumerate() {
-        if index == 0 {
-            page.line("");
-        }
-        page.line(&fault);
+    let mut faults = faults.peekable();
+    if faults.peek().is_some() {
+        page.line("");
     }
+    page.lines(faults);
 }
 
 #[cfg(test)]

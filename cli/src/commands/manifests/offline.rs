@@ -97,15 +97,9 @@ impl CompiledManifests {
             (true, Some(_)) => "Valid, and Envoy accepts it",
             (true, None) => "Valid",
         };
-        let [objects, snapshots, faults] = [
-            (objects, "object"),
-            (self.compiled.snapshots.len(), "snapshot"),
-            (self.faults.len(), "fault"),
-        ]
-        .map(|(n, noun)| count(n, noun));
-        output.report(&report, |page| {
-            page.line(&format!("{verdict}: {objects}, {snapshots}, {faults}"))
-        })?;
+        let snapshots = count(self.compiled.snapshots.len(), "snapshot");
+        let (objects, faults) = (count(objects, "object"), count(self.faults.len(), "fault"));
+        output.sentence(&report, &format!("{verdict}: {objects}, {snapshots}, {faults}"))?;
         Ok(if is_valid { Exit::Done } else { Exit::Negative })
     }
 
@@ -131,8 +125,7 @@ impl CompiledManifests {
                 resource_table(page, &snapshot.resources);
                 page.line("");
             }
-        })?;
-        Ok(Exit::Done)
+        })
     }
 }
 

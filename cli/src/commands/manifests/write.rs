@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use chancery_api::client::{Client, Reply, Request, routes};
+use chancery_api::client::{Client, Reply, routes};
 use chancery_api::delivery::Delivery;
 use chancery_api::manifests::{
     CompiledSnapshot, ManifestDeliveryParams, ManifestWriteParams, ManifestsWritten,
@@ -11,10 +11,9 @@ use serde_json::json;
 
 use super::names::{api_id, object_id, parse_kind};
 use super::report::{object_title, show_differences, show_summary, totals};
-use crate::commands::upload::upload;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::flags::input::InputFlags;
-use crate::flags::wait::WaitOptions;
+use crate::flags::wait::WaitFlags;
 use crate::flags::write::WriteFlags;
 use crate::input::Input;
 use crate::output::Output;
@@ -32,15 +31,15 @@ pub async fn apply(
 ) -> Outcome {
     let params = with_input_flags(write.manifest_params(), flags);
     let request = |body| routes::apply_manifests(&params, body).if_match(write.if_version);
-    let reply = send_files(client, input, request).await?;
+    let reply = input.upload(client, request, |written| &mut written.warnings).await?;
     finish(client, write, reply).await
 }
 
 pub async fn delete_files(input: &Input, flags: &InputFlags, write: &WriteFlags) -> Outcome {
-    let client = write.connection.client()?;
+    let client = write.api.client()?;
     let params = with_input_flags(write.manifest_params(), flags);
     let request = |body| routes::delete_manifests(&params, body).if_match(write.if_version);
-    let reply = send_files(&client, input, request).await?;
+    let reply = input.upload(&client, request, |written| &mut written.warnings).await?;
     let found_none = reply.counts.deleted == 0;
     let exit = finish(&client, write, reply).await?;
     Ok(if found_none { Exit::Negative } else { exit })
@@ -52,7 +51,7 @@ pub async fn delete(
     namespace: Option<&str>,
     write: &WriteFlags,
 ) -> Outcome {
-    let (id, client) = (object_id(parse_kind(kind)?, name, namespace)?, write.connection.client()?);
+    let (id, client) = (object_id(parse_kind(kind)?, name, namespace)?, write.api.client()?);
     let request = routes::delete_manifest(api_id(&id), &write.manifest_params());
     let reply = client.send(&request.if_match(write.if_version)).await?;
     finish(&client, write, reply).await
@@ -68,26 +67,16 @@ pub async fn diff(
 ) -> Result<bool, Failure> {
     let params = ManifestWriteParams { dry_run: true, reveal, ..ManifestWriteParams::default() };
     let params = with_input_flags(params, flags);
-    let reply = send_files(client, input, |body| routes::apply_manifests(&params, body)).await?;
+    let request = |body| routes::apply_manifests(&params, body);
+    let reply = input.upload(client, request, |written| &mut written.warnings).await?;
     term::warn_all(&reply.warnings);
     output.report(&reply.json, |page| show_differences(page, &reply))?;
     Ok(reply.changed)
 }
 
 fn with_input_flags(params: ManifestWriteParams, flags: &InputFlags) -> ManifestWriteParams {
-    ManifestWriteParams {
-        namespace: flags.namespace.clone(),
-        skip_kind: flags.skip_kind.clone(),
-        ..params
-    }
-}
-
-async fn send_files(
-    client: &Client,
-    input: &Input,
-    request: impl FnOnce(Vec<u8>) -> Request<ManifestsWritten>,
-) -> Result<Reply<ManifestsWritten>, Failure> {
-    upload(client, input, request, |written| &mut written.warnings).await
+    let (namespace, skip_kind) = (flags.namespace.clone(), flags.skip_kind.clone());
+    ManifestWriteParams { namespace, skip_kind, ..params }
 }
 
 /// Reports the write, and with `--wait` waits until it is live.
@@ -97,27 +86,25 @@ async fn finish(
     mut reply: Reply<ManifestsWritten>,
 ) -> Outcome {
     term::warn_all(&reply.warnings);
-    let (output, is_table) = (write.output, write.output.is_table());
+    let (output, is_table) = (write.api.output, write.api.output.is_table());
     let Some(options) = write.wait_options() else {
-        output.report(&reply.json, |page| {
+        return output.report(&reply.json, |page| {
             if write.dry_run {
                 show_differences(page, &reply);
                 page.line(&format!("{}; nothing was stored", totals(&reply.counts, "would be ")));
             } else {
                 show_summary(page, &reply);
             }
-        })?;
-        return Ok(Exit::Done);
+        });
     };
     // However the wait ends, the user must learn what was committed.
     if is_table || !reply.unaccepted.is_empty() {
         output.report(&reply.json, |page| show_summary(page, &reply))?;
     }
     if !reply.unaccepted.is_empty() {
-        let lines = reply
-            .unaccepted
-            .iter()
-            .map(|object| format!("{}: {}", object_title(&object.id), object.reason));
+        let objects = reply.unaccepted.iter();
+        let lines =
+            objects.map(|object| format!("{}: {}", object_title(&object.id), object.reason));
         let message = "the write is committed, but these objects are not accepted";
         return Err(Failure::negative(message).details(lines));
     }
@@ -144,9 +131,8 @@ async fn wait_for_rollouts(
         if undone.is_some() {
             let message =
                 format!("the objects are stored, but a rollout of {name} has undone them");
-            return Err(
-                Failure::negative(message).hint("`apply --force` releases them again as they are")
-            );
+            let hint = "`apply --force` releases them again as they are";
+            return Err(Failure::negative(message).hint(hint));
         }
         if *staged != Some(true) {
             continue;
@@ -168,7 +154,7 @@ async fn wait_for_rollouts(
 async fn poll_delivery(
     client: &Client,
     written: &ManifestsWritten,
-    options: WaitOptions,
+    options: WaitFlags,
 ) -> Result<Reply<Delivery>, Failure> {
     let snapshots = &written.snapshots[..];
     if snapshots.is_empty() {
@@ -178,18 +164,15 @@ async fn poll_delivery(
     let named = if snapshots.len() > MAX_NAMED_SNAPSHOTS { &[] } else { snapshots };
     let staged_earlier =
         snapshots.iter().filter(|snapshot| snapshot.staged == Some(true) && !snapshot.changed);
-    let params = ManifestDeliveryParams {
-        revision: written.revision,
-        snapshot: named.iter().map(|snapshot| snapshot.name.clone()).collect(),
-        staged: staged_earlier
-            .take(MAX_NAMED_SNAPSHOTS)
-            .map(|snapshot| snapshot.name.clone())
-            .collect(),
-        wait: None,
-        min_proxies: options.min_proxies,
-    };
+    let name = |snapshot: &CompiledSnapshot| snapshot.name.clone();
     let request = |wait| {
-        routes::manifest_delivery(&ManifestDeliveryParams { wait: Some(wait), ..params.clone() })
+        routes::manifest_delivery(&ManifestDeliveryParams {
+            revision: written.revision,
+            snapshot: named.iter().map(name).collect(),
+            staged: staged_earlier.clone().take(MAX_NAMED_SNAPSHOTS).map(name).collect(),
+            wait: Some(wait),
+            min_proxies: options.min_proxies,
+        })
     };
     delivery::poll(client, request, options).await
 }

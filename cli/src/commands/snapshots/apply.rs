@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use chancery_api::client::routes;
 use chancery_api::snapshots::SnapshotWriteParams;
 
 use super::write;
@@ -30,7 +31,7 @@ pub struct Apply {
 
 impl Apply {
     pub async fn run(self) -> Outcome {
-        let (client, input) = (self.write.connection.client()?, self.input.read(&self.file)?);
+        let (client, input) = (self.write.api.client()?, self.input.read(&self.file)?);
         if self.input.holds_manifests(&input, self.snapshot.as_deref(), &self.external_cluster)? {
             return manifests::write::apply(&client, &input, &self.input, &self.write).await;
         }
@@ -39,7 +40,9 @@ impl Apply {
             external_cluster: self.external_cluster,
             ..self.write.snapshot_params()
         };
-        let reply = write::put(&client, &name, &params, self.write.if_version, &input).await?;
+        let request =
+            |body| routes::put_snapshot(&name, &params, body).if_match(self.write.if_version);
+        let reply = input.upload(&client, request, |written| &mut written.warnings).await?;
         write::finish(&client, &self.write, &name, reply).await
     }
 }

@@ -52,11 +52,9 @@ impl Delete {
         input.refuse_manifest_flags()?;
         let params = SnapshotDeleteParams { force: write.force, purge: *purge };
         let request = routes::delete_snapshot(name, &params).if_match(write.if_version);
-        let reply = write.connection.client()?.send(&request).await?;
-        write
-            .output
-            .report(&reply.json, |page| page.line(&format!("Snapshot {name} is deleted")))?;
-        if write.output.is_table() {
+        let reply = write.api.client()?.send(&request).await?;
+        write.api.output.sentence(&reply.json, &format!("Snapshot {name} is deleted"))?;
+        if write.api.output.is_table() {
             term::note(&match &reply.kept_until {
                 None => "It cannot be undeleted".to_owned(),
                 Some(until) => format!(

@@ -8,10 +8,10 @@ use chancery_api::snapshots::{DiffParams, RejectedVersion, SnapshotWriteParams};
 use super::write;
 use crate::commands::manifests;
 use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::connection::ConnectionFlags;
+use crate::flags::api::ApiFlags;
 use crate::flags::input::InputFlags;
 use crate::flags::target::SnapshotArg;
-use crate::output::{self, Output};
+use crate::output;
 use crate::term::{self, Colour};
 
 #[derive(clap::Args)]
@@ -36,14 +36,12 @@ pub struct Diff {
     #[arg(long)]
     reveal: bool,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    connection: ConnectionFlags,
+    api: ApiFlags,
 }
 
 impl Diff {
     pub async fn run(self) -> Outcome {
-        let client = self.connection.client()?;
+        let client = self.api.client()?;
         let differs = if self.file.is_empty() {
             self.compare_versions(&client).await?
         } else {
@@ -59,8 +57,14 @@ impl Diff {
     async fn compare_files(&self, client: &Client) -> Result<bool, Failure> {
         let input = self.input.read(&self.file)?;
         if self.input.holds_manifests(&input, self.target.name(), &self.external_cluster)? {
-            return manifests::write::diff(client, &input, &self.input, self.reveal, self.output)
-                .await;
+            return manifests::write::diff(
+                client,
+                &input,
+                &self.input,
+                self.reveal,
+                self.api.output,
+            )
+            .await;
         }
         let name =
             self.target.name().map_or_else(|| input.snapshot_name(), |name| Ok(name.to_owned()))?;
@@ -72,9 +76,10 @@ impl Diff {
             external_cluster: self.external_cluster.clone(),
             ..SnapshotWriteParams::default()
         };
-        let reply = write::put(client, &name, &params, None, &input).await?;
+        let request = |body| routes::put_snapshot(&name, &params, body);
+        let reply = input.upload(client, request, |written| &mut written.warnings).await?;
         term::warn_all(&reply.warnings);
-        self.output.report(&reply.json, |page| write::show_diff(page, &reply))?;
+        self.api.output.report(&reply.json, |page| write::show_diff(page, &reply))?;
         Ok(reply.changed)
     }
 
@@ -86,14 +91,13 @@ impl Diff {
         let params = DiffParams { from: self.from, to: self.to, stale: false, reveal: self.reveal };
         let reply = client.send(&routes::diff_versions(name, &params)).await?;
         let differs = !reply.diff.is_empty();
-        self.output.report(&reply.json, |page| {
+        self.api.output.report(&reply.json, |page| {
             if !differs {
                 return;
             }
             page.line(&format!("Snapshot {name}, from version {} to {}", reply.from, reply.to));
-            for (version, rejected) in
-                [(reply.from, &reply.from_rejected), (reply.to, &reply.to_rejected)]
-            {
+            let sides = [(reply.from, &reply.from_rejected), (reply.to, &reply.to_rejected)];
+            for (version, rejected) in sides {
                 if let Some(RejectedVersion { proxy, message }) = rejected {
                     let line = format!("Version {version} was rejected by {proxy}: {message}");
                     page.coloured_line(line.trim_end(), Colour::Red);

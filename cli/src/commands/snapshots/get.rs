@@ -4,17 +4,15 @@ use std::num::NonZeroUsize;
 
 use chancery_api::client::{Client, routes};
 use chancery_api::common::{DocumentParams, ListParams};
-use chancery_api::snapshots::{ListedVersion, SnapshotSummary};
+use chancery_api::snapshots::{ListedVersion, SnapshotSummary, Version};
 
 use crate::commands::manifests::get::{ObjectFlags, could_be_kind};
-use crate::failure::{Exit, Outcome};
-use crate::flags::connection::ConnectionFlags;
-use crate::flags::input::refuse_flags;
+use crate::failure::Outcome;
+use crate::flags::api::ApiFlags;
+use crate::flags::input::refuse_flag;
 use crate::flags::override_help;
 use crate::flags::target::{NAME_OR_KIND_HELP, SnapshotArg};
-use crate::output::Output;
 use crate::output::table::{resource_table, short_hash, table, time};
-use crate::term;
 
 #[derive(clap::Args)]
 #[command(mut_args(override_help("positional_name", NAME_OR_KIND_HELP)))]
@@ -33,18 +31,16 @@ pub struct Get {
     #[arg(long)]
     reveal: bool,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    connection: ConnectionFlags,
+    api: ApiFlags,
 }
 
 impl Get {
     pub async fn run(self) -> Outcome {
         let params = DocumentParams { stale: self.stale, reveal: self.reveal };
-        let (client, word) = (self.connection.client()?, self.target.argument());
+        let (client, word) = (self.api.client()?, self.target.argument());
         if self.objects.is_given() {
-            refuse_flags([("--version", self.version.is_some())], "is only for snapshots")?;
-            return self.objects.get(&client, word, &params, self.output, None).await;
+            refuse_flag("--version", self.version.is_some(), "is only for snapshots")?;
+            return self.objects.get(&client, word, &params, self.api.output, None).await;
         }
         if self.target.name().is_none() && self.version.is_none() {
             return self.list(&client).await;
@@ -57,12 +53,11 @@ impl Get {
                 if could_be_kind && matches!(error.code(), Some("not-found" | "forbidden")) =>
             {
                 let if_none = (error.code() == Some("not-found")).then(|| error.into());
-                return self.objects.get(&client, word, &params, self.output, if_none).await;
+                return self.objects.get(&client, word, &params, self.api.output, if_none).await;
             }
             snapshot => snapshot?,
         };
-        self.output.document(&snapshot.json, |page| resource_table(page, &snapshot.resources))?;
-        Ok(Exit::Done)
+        self.api.output.document(&snapshot.json, |page| resource_table(page, &snapshot.resources))
     }
 
     async fn list(&self, client: &Client) -> Outcome {
@@ -71,21 +66,11 @@ impl Get {
         let header = ["NAME", "VERSION", "RESOURCES", "HASH", "TIME", "AUTHOR", "MESSAGE"];
         let row = |snapshot: &SnapshotSummary| {
             let [version, hash, time, author, message] = version_row(&snapshot.version);
-            [
-                snapshot.name.clone(),
-                version,
-                snapshot.resources.to_string(),
-                hash,
-                time,
-                author,
-                message,
-            ]
+            let (name, resources) = (snapshot.name.clone(), snapshot.resources.to_string());
+            [name, version, resources, hash, time, author, message]
         };
-        self.output.report(&list.json, |page| match &list.snapshots[..] {
-            [] => term::note("No snapshots yet; `chancery apply -f FILE` writes one"),
-            snapshots => table(page, header, snapshots.iter().map(row)),
-        })?;
-        Ok(Exit::Done)
+        let if_empty = "No snapshots yet; `chancery apply -f FILE` writes one";
+        self.api.output.list(&list.json, header, list.snapshots.iter().map(row), if_empty)
     }
 }
 
@@ -100,37 +85,25 @@ pub struct History {
     #[arg(long)]
     stale: bool,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    connection: ConnectionFlags,
+    api: ApiFlags,
 }
 
 impl History {
     pub async fn run(self) -> Outcome {
         let params = ListParams { stale: self.stale, ..ListParams::default() };
         let request = routes::list_versions(self.target.required()?, &params);
-        let list =
-            self.connection.client()?.list(&request, self.last.map(NonZeroUsize::get)).await?;
+        let list = self.api.client()?.list(&request, self.last.map(NonZeroUsize::get)).await?;
         let header = ["VERSION", "HASH", "TIME", "AUTHOR", "MESSAGE"];
-        self.output.report(&list.json, |page| {
-            table(page, header, list.versions.iter().map(version_row))
-        })?;
-        Ok(Exit::Done)
+        let rows = list.versions.iter().map(version_row);
+        self.api.output.report(&list.json, |page| table(page, header, rows))
     }
 }
 
-fn version_row(ListedVersion { version, rejected }: &ListedVersion) -> [String; 5] {
-    let message = match rejected {
-        None => version.message.clone(),
-        Some(rejected) => {
-            format!("[rejected by {}] {}", rejected.proxy, version.message).trim_end().to_owned()
-        }
+fn version_row(listed: &ListedVersion) -> [String; 5] {
+    let Version { version, hash, author, message, .. } = &listed.version;
+    let message = match &listed.rejected {
+        None => message.clone(),
+        Some(rejected) => format!("[rejected by {}] {message}", rejected.proxy).trim_end().into(),
     };
-    [
-        version.version.to_string(),
-        short_hash(&version.hash),
-        time(&version.time),
-        version.author.clone(),
-        message,
-    ]
+    [version.to_string(), short_hash(hash), time(&listed.version.time), author.clone(), message]
 }

@@ -3,15 +3,13 @@
 use chancery_api::client::routes;
 use chancery_api::common::ListParams;
 use chancery_api::snapshots;
-use chancery_api::snapshots::DeletedSnapshot;
 
 use super::write;
-use crate::failure::{Exit, Outcome};
+use crate::failure::Outcome;
 use crate::flags::override_help;
 use crate::flags::target::SnapshotArg;
 use crate::flags::write::WriteFlags;
-use crate::output::table::{table, time};
-use crate::term;
+use crate::output::table::time;
 
 #[derive(clap::Args)]
 #[command(mut_args(override_help(
@@ -30,7 +28,7 @@ pub struct Rollback {
 
 impl Rollback {
     pub async fn run(self) -> Outcome {
-        let (client, name) = (self.write.connection.client()?, self.target.required()?);
+        let (client, name) = (self.write.api.client()?, self.target.required()?);
         let to = snapshots::Rollback { version: self.to };
         let request = routes::roll_back(name, &self.write.snapshot_params(), &to);
         let reply = client.send(&request.if_match(self.write.if_version)).await?;
@@ -60,7 +58,7 @@ pub struct Undelete {
 
 impl Undelete {
     pub async fn run(self) -> Outcome {
-        let client = self.write.connection.client()?;
+        let client = self.write.api.client()?;
         if let Some(name) = self.target.name() {
             let request = routes::undelete_snapshot(name, &self.write.snapshot_params());
             let reply = client.send(&request.if_match(self.write.if_version)).await?;
@@ -68,18 +66,11 @@ impl Undelete {
         }
         let list =
             client.list(&routes::list_deleted_snapshots(&ListParams::default()), None).await?;
-        let row = |deleted: &DeletedSnapshot| {
-            [
-                deleted.name.clone(),
-                deleted.version.to_string(),
-                time(&deleted.time),
-                time(&deleted.kept_until),
-            ]
-        };
-        self.write.output.report(&list.json, |page| match &list.snapshots[..] {
-            [] => term::note("No deleted snapshot is kept"),
-            all => table(page, ["NAME", "VERSION", "DELETED", "KEPT UNTIL"], all.iter().map(row)),
-        })?;
-        Ok(Exit::Done)
+        let rows = list.snapshots.iter().map(|deleted| {
+            let [at, until] = [&deleted.time, &deleted.kept_until].map(|at| time(at));
+            [deleted.name.clone(), deleted.version.to_string(), at, until]
+        });
+        let header = ["NAME", "VERSION", "DELETED", "KEPT UNTIL"];
+        self.write.api.output.list(&list.json, header, rows, "No deleted snapshot is kept")
     }
 }

@@ -1,57 +1,53 @@
-//! What the commands that make a version share: sending files, and reporting and awaiting the result.
+//! What the commands that make a version share: reporting and awaiting the result.
 
-use chancery_api::client::{Client, Reply, routes};
-use chancery_api::snapshots::{SnapshotWriteParams, SnapshotWritten};
+use chancery_api::client::{Client, Reply};
+use chancery_api::snapshots::SnapshotWritten;
 use serde_json::Value;
 
-use crate::commands::upload::upload;
-use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::wait::WaitOptions;
+use crate::failure::{Exit, Outcome};
+use crate::flags::wait::WaitFlags;
 use crate::flags::write::WriteFlags;
-use crate::input::Input;
 use crate::output::table::short_hash;
 use crate::output::{Output, diff};
 use crate::term::{self, Page};
 use crate::values::shell_quote;
 use crate::wait::{delivery, rollout};
 
-pub async fn put(
-    client: &Client,
-    name: &str,
-    params: &SnapshotWriteParams,
-    if_version: Option<u64>,
-    input: &Input,
-) -> Result<Reply<SnapshotWritten>, Failure> {
-    let request = |body| routes::put_snapshot(name, params, body).if_match(if_version);
-    upload(client, input, request, |written| &mut written.warnings).await
-}
-
 /// Reports the write, and with `--wait` waits until it is live.
 pub async fn finish(
     client: &Client,
     flags: &WriteFlags,
     name: &str,
-    reply: Reply<SnapshotWritten>,
+    mut reply: Reply<SnapshotWritten>,
 ) -> Outcome {
     term::warn_all(&reply.warnings);
-    let summary = summary(name, &reply, flags.dry_run);
+    let (output, summary) = (flags.api.output, summary(name, &reply, flags.dry_run));
     let Some(options) = flags.wait_options() else {
-        flags.output.report(&reply.json, |page| {
+        return output.report(&reply.json, |page| {
             show_diff(page, &reply);
             page.line(&summary);
-            rollout_notice(&reply).into_iter().for_each(|line| page.line(&line));
-        })?;
-        return Ok(Exit::Done);
+            page.lines(rollout_notice(&reply));
+        });
     };
     // However the wait ends, the user must learn which version was committed.
-    if flags.output.is_table() {
+    if output.is_table() {
         term::print_line(&summary)?;
     }
     if reply.staged == Some(true) {
-        wait_for_rollout(client, name, reply, options, flags.output).await
-    } else {
-        wait_for_delivery(client, name, reply, options, flags.output).await
+        return wait_for_rollout(client, name, reply, options, output).await;
     }
+    let state = delivery::poll_snapshot(client, name, Some(reply.revision), options).await;
+    if let Ok(state) = &state {
+        reply.json["delivery"] = state.json.clone();
+    }
+    output.report_as_data(&reply.json)?;
+    let hint = format!("`chancery rollback {name}` returns to the last accepted version");
+    delivery::check(&state?.body, options, output.is_table()).map_err(|failure| {
+        match failure.exit {
+            Exit::Negative if reply.changed && reply.version != 1 => failure.hint(hint),
+            _ => failure,
+        }
+    })
 }
 
 /// Adds what a dry run would change.
@@ -79,32 +75,11 @@ fn rollout_notice(written: &SnapshotWritten) -> Option<String> {
     Some(format!("It goes out in {policy}; see `chancery rollout status {name}`"))
 }
 
-async fn wait_for_delivery(
-    client: &Client,
-    name: &str,
-    mut reply: Reply<SnapshotWritten>,
-    options: WaitOptions,
-    output: Output,
-) -> Outcome {
-    let state = delivery::poll_snapshot(client, name, Some(reply.revision), options).await;
-    if let Ok(state) = &state {
-        reply.json["delivery"] = state.json.clone();
-    }
-    output.report_as_data(&reply.json)?;
-    delivery::check(&state?.body, options, output.is_table()).map_err(|failure| {
-        match failure.exit {
-            Exit::Negative if reply.changed && reply.version != 1 => failure
-                .hint(format!("`chancery rollback {name}` returns to the last accepted version")),
-            _ => failure,
-        }
-    })
-}
-
 async fn wait_for_rollout(
     client: &Client,
     name: &str,
     mut reply: Reply<SnapshotWritten>,
-    options: WaitOptions,
+    options: WaitFlags,
     output: Output,
 ) -> Outcome {
     let ended = match rollout::poll(client, name, Some(reply.version), options.timeout).await {

@@ -1,4 +1,4 @@
-//! The flags that say how to reach the replicas.
+//! The flags of every command that calls the API: how to reach the replicas, and how to print.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -8,12 +8,15 @@ use chancery_api::auth::{check_token, read_token};
 use chancery_api::client::{Client, Config, ConfigError, Url, is_loopback, parse_server};
 
 use crate::failure::Failure;
+use crate::output::Output;
 use crate::{input, term, values};
 
 pub const DEFAULT_SERVER: &str = "http://127.0.0.1:18080";
 
 #[derive(clap::Args)]
-pub struct ConnectionFlags {
+pub struct ApiFlags {
+    #[command(flatten)]
+    pub output: Output,
     /// Admin addresses of the replicas, tried in order
     #[arg(long, value_name = "URL,...", default_value = DEFAULT_SERVER, value_delimiter = ',', value_parser = parse_server)]
     #[arg(global = true, display_order = 901)]
@@ -36,7 +39,7 @@ pub struct ConnectionFlags {
     ca_cert: Option<PathBuf>,
 }
 
-impl ConnectionFlags {
+impl ApiFlags {
     pub fn client(&self) -> Result<Client, Failure> {
         let token = match (&self.token_file, &self.token) {
             (Some(file), _) => Some(read_token(file)),
@@ -47,20 +50,16 @@ impl ConnectionFlags {
         if let Some(url) = self.server.iter().find(is_exposed).filter(|_| token.is_some()) {
             term::warn(&format!("the token goes to {url} unencrypted; use https://"));
         }
-        let mut config = Config {
-            servers: self.server.clone(),
-            token,
-            ca_pem: None,
-            retry_for: self.retry_for,
-            request_timeout: self.request_timeout,
-        };
+        let (retry_for, request_timeout) = (self.retry_for, self.request_timeout);
+        let mut config =
+            Config { token, retry_for, request_timeout, ..Config::new(self.server.clone()) };
         if let Some(file) = self.ca_cert.as_deref().filter(|_| config.uses_tls()) {
             let pem = input::read_file(file).map_err(|failure| bad_ca(file, failure.message))?;
             config.ca_pem = Some(pem);
         }
         Client::new(config).map_err(|error| match (error, &self.ca_cert) {
             (ConfigError::Ca(reason), Some(file)) => bad_ca(file, reason),
-            (error, _) => Failure::negative(error.to_string()),
+            (error, _) => Failure::negative(error),
         })
     }
 }
