@@ -1,9 +1,9 @@
 //! A rollout's policy: its waves and times. Their text form is used both in the API and in the store.
 
-use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use derive_more::{Deref, Display};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -32,8 +32,9 @@ macro_rules! as_text {
 as_text!(Span, Share, Wave, Stages);
 
 /// A duration in milliseconds, written as in `1m30s`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
+#[display("{}", humantime::format_duration(Duration::from_millis(*_0)).to_string().replace(' ', ""))]
 pub struct Span(pub u64);
 
 impl FromStr for Span {
@@ -44,16 +45,12 @@ impl FromStr for Span {
     }
 }
 
-impl fmt::Display for Span {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = humantime::format_duration(Duration::from_millis(self.0)).to_string();
-        f.write_str(&text.replace(' ', ""))
-    }
-}
-
 /// A percentage, held in hundredths of a percent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, Deserialize,
+)]
 #[serde(try_from = "String", into = "String")]
+#[display("{}%", f64::from(*_0) / 100.0)]
 pub struct Share(u16);
 
 impl Share {
@@ -85,18 +82,13 @@ impl FromStr for Share {
     }
 }
 
-impl fmt::Display for Share {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}%", f64::from(self.0) / 100.0)
-    }
-}
-
 /// A count or a share is cumulative: it includes the proxies of the earlier waves.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Wave {
     Count(usize),
     Share(Share),
+    #[display("region:{_0}")]
     Region(String),
 }
 
@@ -133,28 +125,11 @@ impl FromStr for Wave {
     }
 }
 
-impl fmt::Display for Wave {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Wave::Count(count) => count.fmt(f),
-            Wave::Share(share) => share.fmt(f),
-            Wave::Region(name) => write!(f, "region:{name}"),
-        }
-    }
-}
-
 /// The last wave is always `100%`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deref, Display, Serialize, Deserialize)]
 #[serde(try_from = "Vec<Wave>")]
+#[display("{}", _0.iter().map(Wave::to_string).collect::<Vec<_>>().join(","))]
 pub struct Waves(Vec<Wave>);
-
-impl std::ops::Deref for Waves {
-    type Target = [Wave];
-
-    fn deref(&self) -> &[Wave] {
-        &self.0
-    }
-}
 
 impl TryFrom<Vec<Wave>> for Waves {
     type Error = String;
@@ -186,14 +161,9 @@ impl FromStr for Waves {
     }
 }
 
-impl fmt::Display for Waves {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.iter().map(Wave::to_string).collect::<Vec<_>>().join(","))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Display, Serialize, Deserialize, ToSchema)]
 #[schema(as = RolloutPolicy)]
+#[display("waves {waves} (bake {bake}, patience {patience}, tolerate {tolerate})")]
 pub struct Policy {
     /// Each is a count, a share or `region:NAME`. The last is `100%`.
     #[schema(value_type = Vec<String>)]
@@ -209,18 +179,12 @@ pub struct Policy {
     pub tolerate: Share,
 }
 
-impl fmt::Display for Policy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Policy { waves, bake, patience, tolerate } = self;
-        write!(f, "waves {waves} (bake {bake}, patience {patience}, tolerate {tolerate})")
-    }
-}
-
 /// A write's `rollout` parameter.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Stages {
     /// To all proxies at once, whatever the snapshot's policy.
+    #[display("none")]
     None,
     In(Waves),
 }
@@ -230,15 +194,6 @@ impl FromStr for Stages {
 
     fn from_str(text: &str) -> Result<Stages, String> {
         if text == "none" { Ok(Stages::None) } else { text.parse().map(Stages::In) }
-    }
-}
-
-impl fmt::Display for Stages {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Stages::None => f.write_str("none"),
-            Stages::In(waves) => waves.fmt(f),
-        }
     }
 }
 

@@ -1,16 +1,16 @@
 //! Values in a reply that only a later release knows.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// Wraps each enum of a reply, so that a value of a later release does not make the whole reply
 /// unreadable. Requests hold the bare enums, and so refuse such a value.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Display, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum OrUnknown<T> {
     Known(T),
+    #[display("{}", _0.as_str().map_or_else(|| _0.to_string(), str::to_owned))]
     Unknown(Value),
 }
 
@@ -23,15 +23,5 @@ impl<T> From<T> for OrUnknown<T> {
 impl<T: PartialEq> PartialEq<T> for OrUnknown<T> {
     fn eq(&self, other: &T) -> bool {
         matches!(self, OrUnknown::Known(value) if value == other)
-    }
-}
-
-impl<T: fmt::Display> fmt::Display for OrUnknown<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            OrUnknown::Known(value) => value.fmt(f),
-            OrUnknown::Unknown(Value::String(name)) => f.write_str(name),
-            OrUnknown::Unknown(value) => value.fmt(f),
-        }
     }
 }

@@ -3,13 +3,12 @@
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
 
 use futures_util::future::select_all;
 use itertools::Itertools;
 use rustix::process::{Pid, kill_process_group};
 use tempfile::TempDir;
-use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::process::{Child, ChildStdin, Command};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::failure::Failure;
@@ -36,7 +35,7 @@ impl StopSignals {
 /// terminal reaches only the parent. Killing the group also ends the child's own children, which
 /// matters when `envoy` is a wrapper script.
 pub struct ProcessGroup {
-    child: Child,
+    pub child: Child,
     /// Taken out of `child`, because `Child::wait` would close it.
     stdin: Option<ChildStdin>,
 }
@@ -47,26 +46,14 @@ impl ProcessGroup {
         Ok(ProcessGroup { stdin: child.stdin.take(), child })
     }
 
-    /// `None` once the child has been waited for, when the number may belong to another process.
-    pub fn pid(&self) -> Option<u32> {
-        self.child.id()
-    }
-
-    pub fn take_stdout(&mut self) -> Option<ChildStdout> {
-        self.child.stdout.take()
-    }
-
-    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
-        self.child.wait().await
-    }
-
     /// The kernel does the same when this process dies, even by `kill -9`.
     pub fn close_stdin(&mut self) {
         self.stdin = None;
     }
 
     pub fn kill(&self) {
-        if let Some(pid) = self.pid().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
+        // A child that has been waited for has no id: the number may belong to another process.
+        if let Some(pid) = self.child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
             // It fails only if the group is gone already.
             let _ = kill_process_group(pid, rustix::process::Signal::KILL);
         }

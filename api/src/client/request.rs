@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::marker::PhantomData;
-use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use derive_more::Deref;
 use http_body_util::Full;
 use hyper::Method;
 use hyper::header::{ACCEPT, AUTHORIZATION, IF_MATCH, IF_NONE_MATCH};
@@ -65,8 +65,9 @@ pub(super) struct Parts {
 }
 
 /// A successful reply. It dereferences to its `body`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deref)]
 pub struct Reply<T> {
+    #[deref]
     pub body: T,
     /// The reply as the replica sent it, including fields that this release does not know.
     pub json: Value,
@@ -75,14 +76,6 @@ pub struct Reply<T> {
 impl<T: DeserializeOwned> Reply<T> {
     pub fn from_json(json: Value) -> serde_json::Result<Reply<T>> {
         Ok(Reply { body: T::deserialize(&json)?, json })
-    }
-}
-
-impl<T> Deref for Reply<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.body
     }
 }
 

@@ -57,7 +57,7 @@ pub async fn validate(
     }
     let mut envoy = ProcessGroup::spawn(&mut command).map_err(cannot_run)?;
     let status = tokio::select! {
-        status = envoy.wait() => status.map_err(cannot_run)?,
+        status = envoy.child.wait() => status.map_err(cannot_run)?,
         () = signals.next() => return Err(Failure::unreachable( "interrupted before Envoy had answered")),
         () = tokio::time::sleep(timeout) => {
             let message = format!("Envoy did not answer within {}", format_duration(timeout));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use chancery_api::client::{Client, Config, parse_server};
 use futures_util::future::select_all;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
 use super::ports::loopback;
@@ -21,7 +21,7 @@ use crate::term;
 const START_TIMEOUT: Duration = Duration::from_secs(90);
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
-struct Child {
+struct Process {
     /// The index of the replica; `None` for Envoy's guard.
     replica: Option<usize>,
     group: ProcessGroup,
@@ -29,7 +29,7 @@ struct Child {
 
 pub struct LocalCluster {
     /// Declared before `workspace`, so that no child is alive when a temporary directory is removed.
-    children: Vec<Child>,
+    children: Vec<Process>,
     workspace: Workspace,
     executable: PathBuf,
 }
@@ -47,7 +47,7 @@ impl LocalCluster {
         for (replica, pid) in pids.iter_mut().enumerate() {
             let mut arguments = self.workspace.serve_arguments(replica);
             arguments.push("--exit-with-stdin".to_owned());
-            *pid = self.spawn(Some(replica), &arguments)?.pid().unwrap_or_default();
+            *pid = self.spawn(Some(replica), &arguments)?.id().unwrap_or_default();
         }
         let client = self.client()?;
         let example = self.workspace.example();
@@ -96,8 +96,8 @@ impl LocalCluster {
         Client::new(Config::new(servers)).map_err(Failure::negative)
     }
 
-    fn replicas(&self) -> impl Iterator<Item = &Child> {
-        self.children.iter().filter(|child| child.replica.is_some())
+    fn replicas(&self) -> impl Iterator<Item = &Process> {
+        self.children.iter().filter(|process| process.replica.is_some())
     }
 
     fn log_file(&self, replica: Option<usize>) -> PathBuf {
@@ -120,7 +120,7 @@ impl LocalCluster {
         &mut self,
         replica: Option<usize>,
         arguments: &[String],
-    ) -> Result<&mut ProcessGroup, Failure> {
+    ) -> Result<&mut Child, Failure> {
         let path = self.log_file(replica);
         let open_log = || {
             let log = std::fs::File::options().create(true).append(true).open(&path);
@@ -137,7 +137,7 @@ impl LocalCluster {
         }
         let group = ProcessGroup::spawn(&mut command)
             .map_err(|error| Failure::io("cannot start a child process", error))?;
-        Ok(&mut self.children.push_mut(Child { replica, group }).group)
+        Ok(&mut self.children.push_mut(Process { replica, group }).group.child)
     }
 
     /// Returns its pid. If Envoy fails to start, `dev` warns and goes on without it.
@@ -148,7 +148,7 @@ impl LocalCluster {
     ) -> Result<Option<u32>, Failure> {
         let mut arguments = vec!["dev-guard".to_owned(), program.display().to_string()];
         arguments.extend(self.workspace.envoy_arguments());
-        let stdout = self.spawn(None, &arguments)?.take_stdout();
+        let stdout = self.spawn(None, &arguments)?.stdout.take();
         let admin = loopback(self.workspace.ports.envoy_admin);
         let started = async {
             let mut pid = String::new();
@@ -163,9 +163,9 @@ impl LocalCluster {
             Err(failure) if self.replicas().count() == REPLICAS.len() => {
                 term::warn(&format!("going on without Envoy: {}", failure.message));
                 failure.print_findings();
-                if let Some(mut guard) = self.children.pop_if(|child| child.replica.is_none()) {
+                if let Some(mut guard) = self.children.pop_if(|process| process.replica.is_none()) {
                     guard.group.close_stdin();
-                    let _ = timeout(STOP_TIMEOUT, guard.group.wait()).await;
+                    let _ = timeout(STOP_TIMEOUT, guard.group.child.wait()).await;
                 }
                 Ok(None)
             }
@@ -186,7 +186,7 @@ impl LocalCluster {
             done = timeout(START_TIMEOUT, work) => match done {
                 Ok(result) => return result,
                 Err(_) => {
-                    let newest = self.children.last().and_then(|child| child.replica);
+                    let newest = self.children.last().and_then(|process| process.replica);
                     (format!("{what} did not start within {}s", START_TIMEOUT.as_secs()), newest)
                 }
             },
@@ -196,8 +196,10 @@ impl LocalCluster {
 
     /// Waits for any child to exit, and removes it from the list, which must not be empty.
     async fn next_exit(&mut self) -> (Option<usize>, String) {
-        let (status, index, _) =
-            select_all(self.children.iter_mut().map(|child| Box::pin(child.group.wait()))).await;
+        let (status, index, _) = select_all(
+            self.children.iter_mut().map(|process| Box::pin(process.group.child.wait())),
+        )
+        .await;
         let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
         (self.children.remove(index).replica, status)
     }
@@ -205,16 +207,16 @@ impl LocalCluster {
     /// Replicas whose data is kept get time to stop cleanly, unless a second signal arrives.
     pub async fn stop(&mut self, signals: &mut StopSignals) {
         term::note("Stopping...");
-        for child in &mut self.children {
-            child.group.close_stdin();
+        for process in &mut self.children {
+            process.group.close_stdin();
             // The guard is never killed, because it has to stop Envoy.
-            if child.replica.is_some() && self.workspace.temporary.is_some() {
-                child.group.kill();
+            if process.replica.is_some() && self.workspace.temporary.is_some() {
+                process.group.kill();
             }
         }
-        let wait_for_all = async |children: &mut Vec<Child>| {
-            for child in children.iter_mut().rev() {
-                let _ = child.group.wait().await;
+        let wait_for_all = async |children: &mut Vec<Process>| {
+            for process in children.iter_mut().rev() {
+                let _ = process.group.child.wait().await;
             }
         };
         tokio::select! {
@@ -222,7 +224,7 @@ impl LocalCluster {
             () = sleep(STOP_TIMEOUT) => {}
             () = signals.next() => {}
         }
-        self.replicas().for_each(|child| child.group.kill());
+        self.replicas().for_each(|process| process.group.kill());
         let _ = timeout(STOP_TIMEOUT, wait_for_all(&mut self.children)).await;
     }
 }

@@ -25,11 +25,11 @@ impl Guard {
         let cannot_run = cannot("run", &self.program);
         let mut command = Command::new(&self.program);
         command.args(&self.arguments).stdin(Stdio::null()).stdout(io::stderr());
-        let mut child = ProcessGroup::spawn(&mut command).map_err(cannot_run)?;
-        term::print_line(&child.pid().unwrap_or_default().to_string())?;
+        let mut group = ProcessGroup::spawn(&mut command).map_err(cannot_run)?;
+        term::print_line(&group.child.id().unwrap_or_default().to_string())?;
         let (mut stdin, mut sink) = (tokio::io::stdin(), tokio::io::sink());
         tokio::select! {
-            status = child.wait() => {
+            status = group.child.wait() => {
                 let status = status.map_err(cannot_run)?;
                 term::note(&format!("{} ended ({status})", self.program.display()));
                 return Ok(if status.success() { Exit::Done } else { Exit::Negative });
@@ -37,8 +37,8 @@ impl Guard {
             _ = tokio::io::copy(&mut stdin, &mut sink) => {}
             () = signals.next() => {}
         }
-        child.kill();
-        child.wait().await.map_err(cannot_run)?;
+        group.kill();
+        group.child.wait().await.map_err(cannot_run)?;
         Ok(Exit::Done)
     }
 }
