@@ -10,9 +10,10 @@ use crate::delivery::{Delivery, Wait};
 use crate::diff_schema;
 use crate::policy::{Share, Span, Stages};
 use crate::serde_util::{is_default, text_as_in_json};
+use crate::unknown::OrUnknown;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ManifestListParams {
     /// Only objects of this kind, in lower case.
@@ -20,19 +21,15 @@ pub struct ManifestListParams {
     /// Only objects of this namespace.
     pub namespace: Option<String>,
     /// Only objects that have a fault.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub faulty: bool,
     /// The page size: 500 by default, and at most 1000. A page also ends after 2 MiB.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[param(value_type = u32, minimum = 1)]
     pub limit: Limit,
     /// The `next` of the previous page.
     pub after: Option<String>,
     /// Answer from this replica's copy, without a quorum.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub stale: bool,
     /// Show the values of Secrets. Needs an admin token.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub reveal: bool,
 }
 
@@ -93,25 +90,20 @@ pub struct ExplainParams {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ManifestWriteParams {
     /// The namespace of the objects that name none; by default `default`.
     pub namespace: Option<String>,
     /// A kind to leave out of the body, even if it is a policy that nothing then enforces. May be repeated.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skip_kind: Vec<String>,
     /// Check the write and show what it would change, without making it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub dry_run: bool,
     /// Compile even if no object changes, and release again what a rollout has undone.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub force: bool,
     /// The reason, for the history of the snapshots. Up to 4096 bytes.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub message: String,
     /// The author, for the history. Up to 253 bytes. With a token it is the token's name instead.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub author: String,
     /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for the proxies of the reply's `snapshots`.
     #[param(value_type = Option<String>)]
@@ -132,7 +124,6 @@ pub struct ManifestWriteParams {
     #[param(value_type = Option<String>)]
     pub tolerate: Option<Share>,
     /// Show sensitive values in a dry run's diff. Needs an admin token.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub reveal: bool,
 }
 
@@ -157,7 +148,11 @@ pub struct ManifestsWritten {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dry_run: Option<bool>,
     /// In a dry run: how the live assignments would change.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "diff_schema::read"
+    )]
     #[schema(value_type = Option<diff_schema::Diff>)]
     pub endpoints_diff: Option<Diff>,
     /// Present with `wait`.
@@ -191,7 +186,8 @@ text_as_in_json!(ObjectAction);
 pub struct ObjectChange {
     /// `KIND/NAMESPACE/NAME`.
     pub id: String,
-    pub action: ObjectAction,
+    #[schema(value_type = ObjectAction)]
+    pub action: OrUnknown<ObjectAction>,
     /// In a dry run: the first 20 fields that would change, as `{path, old, new}`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<Object>)]
@@ -228,7 +224,11 @@ pub struct CompiledSnapshot {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undone: Option<String>,
     /// In a dry run, if the token covers the snapshot: what would change.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "diff_schema::read"
+    )]
     #[schema(value_type = Option<diff_schema::Diff>)]
     pub diff: Option<Diff>,
     /// With `diff`, for the first 50 snapshots: how many proxies get it.

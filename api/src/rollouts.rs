@@ -6,7 +6,8 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::common::Limit;
 use crate::policy::{Policy, Share, Span, Waves};
-use crate::serde_util::{is_default, text_as_in_json};
+use crate::serde_util::text_as_in_json;
+use crate::unknown::OrUnknown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,9 +22,9 @@ pub enum RolloutState {
     Aborted,
 }
 
-impl RolloutState {
-    pub fn is_active(self) -> bool {
-        matches!(self, RolloutState::Running | RolloutState::Paused)
+impl OrUnknown<RolloutState> {
+    pub fn is_active(&self) -> bool {
+        matches!(self, OrUnknown::Known(RolloutState::Running | RolloutState::Paused))
     }
 }
 
@@ -43,36 +44,31 @@ pub enum WaveState {
 text_as_in_json!(RolloutState, WaveState);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct RolloutListParams {
     /// Only rollouts in this state.
     #[param(value_type = Option<String>)]
     pub state: Option<RolloutState>,
     /// The page size: 500 by default, and at most 1000.
-    #[serde(default, skip_serializing_if = "is_default")]
     #[param(value_type = u32, minimum = 1)]
     pub limit: Limit,
     /// The `next` of the previous page.
     pub after: Option<String>,
     /// Answer from this replica's copy, without a quorum.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub stale: bool,
 }
 
 /// For `pause`, `resume`, `promote` and `abort`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct RolloutCommandParams {
     /// The reason, for the audit trail; that of an abort also goes into the history.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub message: String,
     /// The author. With a token it is the token's name instead.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub author: String,
     /// With `promote` only: pass the current wave, and go on with the next.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub next: bool,
     /// Act only if the rollout's `revision` is still this: no wave has opened since, and no command was given.
     pub if_revision: Option<u64>,
@@ -84,7 +80,7 @@ pub struct Rollout {
     pub name: String,
     /// `running`, `paused`, `completed`, `reverted` (a wave failed) or `aborted`.
     #[schema(value_type = String)]
-    pub state: RolloutState,
+    pub state: OrUnknown<RolloutState>,
     /// The version that it releases.
     pub version: u64,
     pub last_good_version: u64,
@@ -99,7 +95,8 @@ pub struct Rollout {
     pub started: String,
     #[schema(format = DateTime)]
     pub ended: Option<String>,
-    pub policy: Policy,
+    #[schema(value_type = Policy)]
+    pub policy: OrUnknown<Policy>,
     /// The latest open wave, from 1; 0 before the first.
     pub wave: usize,
     pub waves: Vec<RolloutWave>,
@@ -123,7 +120,7 @@ pub struct RolloutWave {
     pub wave: String,
     /// `waiting`, `delivering`, `baking`, `passed`, `failed`, `skipped` or `stopped`.
     #[schema(value_type = String)]
-    pub state: WaveState,
+    pub state: OrUnknown<WaveState>,
     /// How many connected proxies it added; null until it opens.
     pub proxies: Option<usize>,
     /// Null if it is not known: no leader has given the progress of an open wave, or an operator ended the wave before
@@ -151,14 +148,12 @@ pub struct RolloutList {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct PolicyParams {
     /// The reason, for the audit trail.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub message: String,
     /// The author. With a token it is the token's name instead.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub author: String,
 }
 
@@ -199,5 +194,6 @@ impl NewPolicy {
 pub struct DefaultPolicy {
     pub name: String,
     #[serde(flatten)]
-    pub policy: Policy,
+    #[schema(value_type = Policy)]
+    pub policy: OrUnknown<Policy>,
 }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::serde_util::{is_default, text_as_in_json};
+use crate::serde_util::text_as_in_json;
+use crate::unknown::OrUnknown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -17,11 +18,10 @@ pub enum Role {
 text_as_in_json!(Role);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct TokenWriteParams {
     /// Allow leaving the cluster without an admin token.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub force: bool,
 }
 
@@ -59,7 +59,7 @@ pub struct TokenCreated {
 pub struct Token {
     pub name: String,
     #[schema(value_type = String)]
-    pub role: Role,
+    pub role: OrUnknown<Role>,
     pub prefixes: Vec<String>,
     pub namespaces: Vec<String>,
     #[schema(format = DateTime)]
@@ -82,7 +82,7 @@ pub struct Identity {
     /// The token's name; null while the API needs no token.
     pub name: Option<String>,
     #[schema(value_type = String)]
-    pub role: Role,
+    pub role: OrUnknown<Role>,
     /// Empty unless the token is limited to some snapshots.
     pub prefixes: Vec<String>,
     /// Left out unless the token is limited to some namespaces.

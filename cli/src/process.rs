@@ -3,36 +3,31 @@
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
 
+use futures_util::future::select_all;
+use itertools::Itertools;
 use rustix::process::{Pid, kill_process_group};
 use tempfile::TempDir;
-use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::process::{Child, ChildStdin, Command};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::failure::Failure;
 
 /// The signals that ask a command to stop. Listen before starting anything that must be cleaned up.
-pub struct StopSignals([Signal; 3]);
+pub struct StopSignals(Vec<Signal>);
 
 impl StopSignals {
     pub fn listen() -> Result<StopSignals, Failure> {
-        let listen =
-            |kind| signal(kind).map_err(|error| Failure::io("cannot listen for signals", error));
-        Ok(StopSignals([
-            listen(SignalKind::interrupt())?,
-            listen(SignalKind::terminate())?,
-            listen(SignalKind::hangup())?,
-        ]))
+        StopSignals::only(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()])
+    }
+
+    pub fn only(kinds: &[SignalKind]) -> Result<StopSignals, Failure> {
+        let signals = kinds.iter().copied().map(signal).try_collect();
+        signals.map(StopSignals).map_err(|error| Failure::io("cannot listen for signals", error))
     }
 
     pub async fn next(&mut self) {
-        let [interrupt, terminate, hangup] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hangup.recv() => {}
-        }
+        select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     }
 }
 
@@ -40,7 +35,7 @@ impl StopSignals {
 /// terminal reaches only the parent. Killing the group also ends the child's own children, which
 /// matters when `envoy` is a wrapper script.
 pub struct ProcessGroup {
-    child: Child,
+    pub child: Child,
     /// Taken out of `child`, because `Child::wait` would close it.
     stdin: Option<ChildStdin>,
 }
@@ -51,26 +46,14 @@ impl ProcessGroup {
         Ok(ProcessGroup { stdin: child.stdin.take(), child })
     }
 
-    /// `None` once the child has been waited for, when the number may belong to another process.
-    pub fn pid(&self) -> Option<u32> {
-        self.child.id()
-    }
-
-    pub fn take_stdout(&mut self) -> Option<ChildStdout> {
-        self.child.stdout.take()
-    }
-
-    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
-        self.child.wait().await
-    }
-
     /// The kernel does the same when this process dies, even by `kill -9`.
     pub fn close_stdin(&mut self) {
         self.stdin = None;
     }
 
     pub fn kill(&self) {
-        if let Some(pid) = self.pid().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
+        // A child that has been waited for has no id: the number may belong to another process.
+        if let Some(pid) = self.child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
             // It fails only if the group is gone already.
             let _ = kill_process_group(pid, rustix::process::Signal::KILL);
         }
@@ -100,10 +83,8 @@ pub fn find_program(program: &Path) -> Option<PathBuf> {
 
 /// A temporary directory that only its owner can read, as configuration may hold private keys.
 pub fn private_directory(prefix: &str) -> Result<TempDir, Failure> {
-    let directory = tempfile::Builder::new()
-        .prefix(prefix)
-        .permissions(std::fs::Permissions::from_mode(0o700))
-        .tempdir();
+    let mode = std::fs::Permissions::from_mode(0o700);
+    let directory = tempfile::Builder::new().prefix(prefix).permissions(mode).tempdir();
     directory.map_err(|error| Failure::io("cannot make a temporary directory", error))
 }
 
@@ -120,7 +101,5 @@ pub fn log_tail(path: &Path) -> Vec<String> {
         return vec![format!("cannot read {}: {error}", path.display())];
     }
     let text = String::from_utf8_lossy(&tail);
-    let mut lines: Vec<String> =
-        text.lines().filter(|line| !line.trim().is_empty()).map(str::to_owned).collect();
-    lines.split_off(lines.len().saturating_sub(LINES))
+    text.lines().filter(|line| !line.trim().is_empty()).tail(LINES).map(str::to_owned).collect()
 }
