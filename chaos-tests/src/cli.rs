@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Stdio;
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
@@ -103,9 +104,17 @@ impl Output {
 
     #[track_caller]
     pub fn json(&self) -> Value {
+        self.parse()
+    }
+
+    /// What `-o json` printed, as one of the types in `chancery-api`.
+    #[track_caller]
+    pub fn parse<T: DeserializeOwned>(&self) -> T {
         match serde_json::from_str(&self.stdout) {
             Ok(value) => value,
-            Err(error) => panic!("{} did not print JSON ({error}): {}", self.command, self.stdout),
+            Err(error) => {
+                panic!("{} printed unexpected JSON ({error}): {}", self.command, self.stdout)
+            }
         }
     }
 }

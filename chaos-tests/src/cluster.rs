@@ -6,7 +6,7 @@ use std::ops::{Index, IndexMut};
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
-use crate::{Cli, Process, Rest, Scratch, eventually, free_addr, programs};
+use crate::{Cli, Output, Process, Rest, Scratch, eventually, free_addr, programs};
 
 /// Indexed by position: the replicas are named `a`, `b`, `c`, and lie in the regions `region-a` and so on.
 pub struct Cluster {
@@ -79,11 +79,7 @@ impl Cluster {
         let leader = eventually("the replicas agree on a leader", async || {
             let mut named = Vec::new();
             for replica in self.running() {
-                named.push(
-                    replica.rest.get("/v1/cluster").await.json["leader"]
-                        .as_str()
-                        .map(str::to_owned),
-                );
+                named.push(replica.rest.leader().await);
             }
             let agreed =
                 self.running().find(|it| named.iter().all(|name| name.as_ref() == Some(&it.name)));
@@ -112,8 +108,7 @@ impl Cluster {
 
     /// The position of the running replica on which a proxy is synced.
     pub async fn replica_of(&self, proxy: &str) -> usize {
-        let status = self.rest().wait_for_proxy(proxy, "synced").await;
-        self.position(status["replica"].as_str().expect("a proxy's status names its replica"))
+        self.position(&self.rest().wait_until_synced(proxy).await.replica)
     }
 
     /// The admin API of the first running replica.
@@ -133,6 +128,11 @@ impl Cluster {
     /// A client command, with `CHANCERY_SERVER` naming this cluster.
     pub fn cli(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Cli {
         Cli::new(args).env("CHANCERY_SERVER", self.servers())
+    }
+
+    /// Runs a client command in the scratch folder. The line is split at each space.
+    pub async fn run(&self, line: &str) -> Output {
+        self.cli(line.split(' ')).current_dir(self.scratch.path()).run().await
     }
 
     fn running(&self) -> impl Iterator<Item = &Replica> {

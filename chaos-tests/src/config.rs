@@ -84,6 +84,17 @@ pub fn http2_options() -> Value {
     json!({name: {"@type": type_url(name), "explicit_http_config": {"http2_protocol_options": {}}}})
 }
 
+/// A cluster's `health_checks`. One answer from `/healthz` decides a host's health.
+pub fn health_checks(interval: &str) -> Value {
+    json!([{
+        "timeout": "60s",
+        "interval": interval,
+        "healthy_threshold": 1,
+        "unhealthy_threshold": 1,
+        "http_health_check": {"path": "/healthz"},
+    }])
+}
+
 pub fn assignment(service: &str, hosts: &[SocketAddr]) -> Value {
     let hosts: Value =
         hosts.iter().map(|&host| json!({"endpoint": {"address": address(host)}})).collect();

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{Cli, Process, Rest, Scratch, config, eventually, free_addr, programs};
+use crate::{Cli, Process, Rest, Scratch, config, eventually, eventually_eq, free_addr, programs};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -115,14 +115,19 @@ impl Envoy {
             .unwrap_or_else(|| panic!("Envoy has no statistic {name}"))
     }
 
+    /// The sum of the statistics whose names contain `part`.
+    pub async fn stat_sum(&self, part: &str) -> u64 {
+        self.stats(part).await.values().sum()
+    }
+
     /// How many updates of any type it has rejected.
     pub async fn rejections(&self) -> u64 {
-        self.stats("update_rejected").await.values().sum()
+        self.stat_sum("update_rejected").await
     }
 
     /// The entries of one section of the configuration dump, such as `dynamic_listeners`.
     pub async fn config_dump(&self, section: &str) -> Vec<Value> {
-        let mut dump = self.admin.get(&format!("/config_dump?resource={section}")).await.ok();
+        let mut dump = self.admin.get(&format!("/config_dump?resource={section}")).await.json();
         dump["configs"].as_array_mut().map(std::mem::take).unwrap_or_default()
     }
 
@@ -135,6 +140,11 @@ impl Envoy {
         names.into_iter().map(str::to_owned).collect()
     }
 
+    /// Waits until [`Envoy::clusters`] gives exactly these names.
+    pub async fn wait_for_clusters(&self, names: &[&str]) {
+        eventually_eq("Envoy's clusters", names, async || self.clusters().await).await;
+    }
+
     /// The names of the active listeners, in order.
     pub async fn listeners(&self) -> Vec<String> {
         let dump = self.config_dump("dynamic_listeners").await;
@@ -145,7 +155,7 @@ impl Envoy {
 
     /// The value in force for a runtime key.
     pub async fn runtime(&self, key: &str) -> Option<String> {
-        self.admin.get("/runtime").await.ok()["entries"][key]["final_value"]
+        self.admin.get("/runtime").await.json()["entries"][key]["final_value"]
             .as_str()
             .map(str::to_owned)
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use chancery_api::endpoints::EndpointsList;
 use chancery_chaos_tests::{
     Backend, DEADLINE, Envoy, Mode, eventually, free_port, wait_for_backend,
 };
@@ -206,15 +207,13 @@ impl Run {
         // The revision first: the ledger that is read afterwards is then at least as new.
         let (rest, name) = (member.rest(), &member.name);
         let revision = clients::sample_hash(&self.shared, &rest, name, DEADLINE).await?;
-        let leader = member.status().await["leader"].as_str().map(str::to_owned);
+        let leader = member.known_leader().await;
         let (mut ledger, mut after) = (BTreeMap::new(), String::new());
         loop {
             let path = format!("{}?stale=true&limit=1000{after}", clients::LEDGER);
-            let page = ask(member.rest().get(&path)).await?.json;
-            for entry in page["endpoints"].as_array()? {
-                ledger.insert(entry["service"].as_str()?.to_owned(), entry["revision"].as_u64()?);
-            }
-            match page["next"].as_str() {
+            let page: EndpointsList = ask(rest.get(&path)).await?.parse_if_ok()?;
+            ledger.extend(page.endpoints.into_iter().map(|entry| (entry.service, entry.revision)));
+            match page.next {
                 Some(next) => after = format!("&after={next}"),
                 None => return Some(Replica { leader, revision, ledger }),
             }

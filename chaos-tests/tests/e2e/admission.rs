@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use chancery_api::endpoints::EndpointsList;
 use chancery_chaos_tests::config::{assignment, eds_cluster, resources, route, route_table, site};
 use chancery_chaos_tests::xds::{self, Client, ENDPOINTS, ROUTES};
 use chancery_chaos_tests::{Backend, Cluster, Envoy, Flavor, Mode, Relay};
 use chancery_chaos_tests::{eventually, eventually_eq, free_port, loopback, wait_for_backend};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tonic::Code;
@@ -44,7 +45,7 @@ async fn endpoints_pass_a_held_batch_and_a_burst_arrives_as_one(flavor: Flavor) 
     client.accept(ROUTES).await;
 
     for step in 1..=10 {
-        rest.patch("/v1/snapshots/web", resources([routes(step)])).await.ok();
+        rest.upsert("web", [routes(step)]).await;
     }
     rest.put(HOSTS, hosts(3)).await.ok();
     // On a slow machine a batch may fall due meanwhile; ten of them cannot.
@@ -190,9 +191,7 @@ async fn writes_beyond_the_queue_get_429_and_endpoint_writes_last() {
     eventually_eq("the queued writes", 0, async || rest.metric("chancery_writes_queued").await)
         .await;
     rest.get("/v1/snapshots/web").await.expect_status(404);
-    assert_eq!(
-        rest.get("/v1/snapshots/web/endpoints").await.ok()["endpoints"][0]["hosts"],
-        json!(1)
-    );
+    let list: EndpointsList = rest.get("/v1/snapshots/web/endpoints").await.parse();
+    assert_eq!(list.endpoints[0].hosts, 1);
     rest.put("/v1/snapshots/web", snapshot).await.expect_status(201);
 }

@@ -20,8 +20,6 @@ on_both_envoys!(
 );
 in_both_modes!(explicit_and_legacy_wildcards);
 
-const PATH: &str = "/v1/snapshots/edge";
-
 fn with_runtime_layer(bootstrap: &mut Value) {
     let layer = json!({"name": "xds", "rtds_layer": {"name": "flags", "rtds_config": ads()}});
     bootstrap["layered_runtime"] = json!({"layers": [layer]});
@@ -61,7 +59,7 @@ async fn runtime_layers(flavor: Flavor) {
         Envoy::builder(flavor, "edge", &cluster.xds_addrs()).edit(with_runtime_layer).start().await;
     wait_for_backend(port, "b").await;
 
-    cluster.rest().patch(PATH, resources([runtime(json!({"shift": 0}))])).await.ok();
+    cluster.rest().upsert("edge", [runtime(json!({"shift": 0}))]).await;
     wait_for_backend(port, "a").await;
     assert_eq!(envoy.runtime("shift").await.as_deref(), Some("0"));
 }
@@ -88,7 +86,7 @@ async fn extension_configurations(flavor: Flavor) {
     };
     assert_eq!(stamped().await, "one");
 
-    cluster.rest().patch(PATH, resources([stamp("two")])).await.ok();
+    cluster.rest().upsert("edge", [stamp("two")]).await;
     eventually_eq("the filter's header", "two", stamped).await;
     assert_eq!(envoy.stat("listener_manager.listener_modified").await, 0);
 }
@@ -120,7 +118,7 @@ async fn scoped_routes(flavor: Flavor) {
     cluster.rest().apply("edge", resources(tenant("blue", &b).into_iter().chain([web]))).await;
     eventually_eq("blue's backend", "b", async || answer("blue").await).await;
     eventually_eq("red's answer", "404", async || answer("red").await).await;
-    eventually_eq("Envoy's clusters", ["blue"], async || envoy.clusters().await).await;
+    envoy.wait_for_clusters(&["blue"]).await;
     assert_eq!(envoy.rejections().await, 0);
 }
 
@@ -159,15 +157,11 @@ async fn virtual_hosts_on_demand(flavor: Flavor) {
     // The request waits for the server's word that there is no such host.
     assert_eq!(answer("three.test").await, "404");
 
-    cluster
-        .rest()
-        .patch(PATH, resources([host("one.test", "b"), host("three.test", "a")]))
-        .await
-        .ok();
+    cluster.rest().upsert("edge", [host("one.test", "b"), host("three.test", "a")]).await;
     eventually_eq("the backend of one.test", "b", async || answer("one.test").await).await;
     eventually_eq("the backend of three.test", "a", async || answer("three.test").await).await;
     assert_eq!(envoy.rejections().await, 0);
-    assert_eq!(envoy.stats("init_fetch_timeout").await.values().sum::<u64>(), 0);
+    assert_eq!(envoy.stat_sum("init_fetch_timeout").await, 0);
 }
 
 async fn clusters_on_demand(flavor: Flavor) {
@@ -206,7 +200,7 @@ async fn clusters_on_demand(flavor: Flavor) {
     // Envoy's own timeout is too long to end this request: only the server's word can.
     assert_eq!(answer("three").await, "503");
 
-    cluster.rest().patch(PATH, resources([static_cluster("two", a.addr)])).await.ok();
+    cluster.rest().upsert("edge", [static_cluster("two", a.addr)]).await;
     eventually_eq("the backend of two", "a", async || answer("two").await).await;
 }
 
@@ -242,8 +236,7 @@ async fn a_ttl_is_kept_alive_by_heartbeats_and_expires_without_them(flavor: Flav
 
 async fn explicit_and_legacy_wildcards(flavor: Flavor) {
     let (cluster, a) = (Cluster::three().await, Backend::http1("a").await);
-    let add =
-        async |name: &str| cluster.rest().patch(PATH, resources([eds_cluster(name)])).await.ok();
+    let add = async |name: &str| cluster.rest().upsert("edge", [eds_cluster(name)]).await;
     cluster
         .rest()
         .apply(
@@ -349,6 +342,6 @@ async fn xdstp_globs(flavor: Flavor) {
 
     cluster.rest().apply("edge", snapshot(&two, &b)).await;
     load.wait_for_backend("b").await;
-    eventually_eq("Envoy's clusters", [two], async || envoy.clusters().await).await;
+    envoy.wait_for_clusters(&[&two]).await;
     load.stop().await.assert_flawless(&["a", "b"]);
 }

@@ -7,6 +7,9 @@ mod node;
 mod offline;
 mod released;
 
+use chancery_api::descriptors::DescriptorsList;
+use chancery_api::proxies::SyncState;
+use chancery_api::snapshots::{Snapshot, SnapshotWritten};
 use chancery_chaos_tests::{
     Backend, Cli, Cluster, Envoy, Mode, Output, Process, Release, Rest, Scratch, config,
     eventually, free_addr, free_port, loopback, programs, wait_for_backend, xds,
@@ -17,10 +20,6 @@ use tokio::net::{TcpListener, TcpStream};
 
 fn words(line: &str) -> Vec<&str> {
     line.split(' ').collect()
-}
-
-async fn run(cluster: &Cluster, line: &str) -> Output {
-    cluster.cli(words(line)).current_dir(cluster.scratch.path()).run().await
 }
 
 async fn offline(scratch: &Scratch, line: &str) -> Output {
@@ -51,27 +50,24 @@ async fn a_snapshot_from_first_write_to_deletion() {
     cluster.scratch.write("1.yaml", &first);
     cluster.scratch.write("2.yaml", first.replace("stat_prefix: web", "stat_prefix: new"));
 
-    let offline_hash =
-        run(&cluster, "validate -f 1.yaml -o json").await.success().json()["hash"].take();
+    let validated = cluster.run("validate -f 1.yaml -o json").await.success().json();
+    let offline_hash = validated["hash"].as_str().unwrap();
     let apply =
         cluster.cli(["apply", "-f", "-", "-m", "first & best"]).env("USER", "ada").stdin(first);
     has(&apply.run().await.success().stdout, &["Snapshot web is now at version 1"]);
-    let stored = run(&cluster, "get web -o json").await.success().json();
-    assert_eq!(
-        [&stored["hash"], &stored["author"], &stored["message"]],
-        [&offline_hash, &json!("ada"), &json!("first & best")]
-    );
+    let stored = cluster.run("get web -o json").await.success().parse::<Snapshot>().version;
+    assert_eq!([stored.hash, stored.author, stored.message], [offline_hash, "ada", "first & best"]);
 
     for (line, name) in [
         ("get web", "get.yaml"),
         ("get --snapshot web -o json", "get.json"),
         ("render -f 1.yaml", "render.yaml"),
     ] {
-        cluster.scratch.write(name, run(&cluster, line).await.success().stdout);
-        assert_eq!(run(&cluster, &format!("diff web -f {name}")).await.success().stdout, "");
+        cluster.scratch.write(name, cluster.run(line).await.success().stdout);
+        assert_eq!(cluster.run(&format!("diff web -f {name}")).await.success().stdout, "");
     }
     has(
-        &run(&cluster, "apply -f get.yaml").await.success().stdout,
+        &cluster.run("apply -f get.yaml").await.success().stdout,
         &["web is unchanged at version 1"],
     );
 
@@ -83,40 +79,39 @@ async fn a_snapshot_from_first_write_to_deletion() {
         "0 proxies affected",
         "will drain: web",
     ];
-    has(&run(&cluster, "diff -f 2.yaml").await.expect_code(1).stdout, &change);
-    has(&run(&cluster, "apply -f 2.yaml --dry-run").await.success().stdout, &change);
-    run(&cluster, "apply -f 2.yaml --if-version 7").await.expect_code(1);
-    let second = run(&cluster, "apply -f 2.yaml --if-version 1 -o json").await.success().json();
-    assert_eq!(second["version"], 2, "neither the dry run nor the refused write made a version");
-    has(&run(&cluster, "diff web").await.expect_code(1).stdout, &change);
+    has(&cluster.run("diff -f 2.yaml").await.expect_code(1).stdout, &change);
+    has(&cluster.run("apply -f 2.yaml --dry-run").await.success().stdout, &change);
+    cluster.run("apply -f 2.yaml --if-version 7").await.expect_code(1);
+    let second: SnapshotWritten =
+        cluster.run("apply -f 2.yaml --if-version 1 -o json").await.success().parse();
+    assert_eq!(second.version, 2, "neither the dry run nor the refused write made a version");
+    has(&cluster.run("diff web").await.expect_code(1).stdout, &change);
 
-    has(&run(&cluster, "rollback web").await.success().stdout, &["version 3"]);
-    run(&cluster, "diff web --from 1 --to 3").await.success();
-    has(&run(&cluster, "rollback --snapshot web --to 2").await.success().stdout, &["version 4"]);
-    assert_eq!(
-        run(&cluster, "get web --version 3 -o json").await.success().json()["hash"],
-        offline_hash
-    );
-    let history = run(&cluster, "history web").await.success();
+    has(&cluster.run("rollback web").await.success().stdout, &["version 3"]);
+    cluster.run("diff web --from 1 --to 3").await.success();
+    has(&cluster.run("rollback --snapshot web --to 2").await.success().stdout, &["version 4"]);
+    let third: Snapshot = cluster.run("get web --version 3 -o json").await.success().parse();
+    assert_eq!(third.version.hash, offline_hash);
+    let history = cluster.run("history web").await.success();
     assert_eq!(rows(&history).iter().map(|row| row[0]).collect::<Vec<_>>(), ["4", "3", "2", "1"]);
-    assert_eq!(rows(&run(&cluster, "history web --last 1").await.success()).len(), 1);
-    assert_eq!(rows(&run(&cluster, "get").await.success())[0][..3], ["web", "4", "4"]);
+    assert_eq!(rows(&cluster.run("history web --last 1").await.success()).len(), 1);
+    assert_eq!(rows(&cluster.run("get").await.success())[0][..3], ["web", "4", "4"]);
 
     cluster.scratch.write("bare.json", clusters(&["c"]));
     has(
-        &run(&cluster, "apply -f bare.json --snapshot web").await.expect_code(1).stderr,
+        &cluster.run("apply -f bare.json --snapshot web").await.expect_code(1).stderr,
         &["--force"],
     );
     has(
-        &run(&cluster, "diff web -f bare.json").await.expect_code(1).stdout,
+        &cluster.run("diff web -f bare.json").await.expect_code(1).stdout,
         &["- listener web", "+ cluster c"],
     );
-    run(&cluster, "apply -f bare.json --snapshot web --force").await.success();
+    cluster.run("apply -f bare.json --snapshot web --force").await.success();
 
-    run(&cluster, "delete web --if-version 1").await.expect_code(1);
-    run(&cluster, "delete web").await.success();
+    cluster.run("delete web --if-version 1").await.expect_code(1);
+    cluster.run("delete web").await.success();
     for line in ["get web", "history web", "rollback web", "delete web", "diff web"] {
-        let output = run(&cluster, line).await.expect_code(1);
+        let output = cluster.run(line).await.expect_code(1);
         assert!(output.stdout.is_empty() && output.stderr.contains("web"), "{output:?}");
     }
 }
@@ -138,32 +133,24 @@ async fn a_directory_is_one_snapshot_and_errors_name_its_files() {
     cluster.scratch.write("conf/c.yml", utf16(item("c", "conect_timeout")));
     cluster.scratch.write("conf/notes.txt", "not configuration");
     for line in ["apply -f conf", "diff -f conf", "validate -f conf", "render -f conf"] {
-        has(
-            &run(&cluster, line).await.expect_code(1).stderr,
-            &["conf/c.yml:4: ", "connect_timeout"],
-        );
+        has(&cluster.run(line).await.expect_code(1).stderr, &["conf/c.yml:4: ", "connect_timeout"]);
     }
     cluster.scratch.write("conf/c.yml", item("b", "connect_timeout"));
-    has(
-        &run(&cluster, "apply -f conf").await.expect_code(1).stderr,
-        &["conf/c.yml", "conf/b.yaml"],
-    );
+    has(&cluster.run("apply -f conf").await.expect_code(1).stderr, &["conf/c.yml", "conf/b.yaml"]);
 
     cluster.scratch.write("conf/c.yml", utf16(item("c", "connect_timeout")));
     cluster
         .scratch
         .write("routes.json", config::resources([config::routes("r", "outside")]).to_string());
     has(
-        &run(&cluster, "apply -f conf -f routes.json").await.expect_code(1).stderr,
+        &cluster.run("apply -f conf -f routes.json").await.expect_code(1).stderr,
         &["routes.json:1: ", "outside"],
     );
     let files = "-f conf -f routes.json --external-cluster outside -o json";
-    let applied = run(&cluster, &format!("apply {files}")).await.success().json();
-    assert_eq!(
-        applied["hash"],
-        run(&cluster, &format!("validate {files}")).await.success().json()["hash"]
-    );
-    let table = run(&cluster, "get all -o table").await.success();
+    let applied: SnapshotWritten = cluster.run(&format!("apply {files}")).await.success().parse();
+    let validated = cluster.run(&format!("validate {files}")).await.success().json();
+    assert_eq!(validated["hash"], applied.hash);
+    let table = cluster.run("get all -o table").await.success();
     assert_eq!(
         rows(&table),
         [["cluster", "a"], ["cluster", "b"], ["cluster", "c"], ["route", "r"]]
@@ -185,8 +172,9 @@ async fn variables_reach_only_their_own_command() {
         ];
         variables.iter().fold(cluster.cli(words(line)), |cli, (name, value)| cli.env(name, value))
     };
-    let reply = with_variables("apply -f -").stdin(clusters(&["c"])).run().await.success().json();
-    assert_eq!((&reply["name"], &reply["delivery"]["synced"]), (&json!("s"), &json!(0)));
+    let written: SnapshotWritten =
+        with_variables("apply -f -").stdin(clusters(&["c"])).run().await.success().parse();
+    assert_eq!((written.name.as_str(), written.delivery.unwrap().synced), ("s", 0));
     with_variables("delete").run().await.expect_code(2);
     has(&with_variables("-o table get").run().await.success().stdout, &["NAME"]);
     let bootstrap = with_variables("bootstrap --node-id n").run().await.success().stdout;
@@ -217,13 +205,14 @@ async fn serve_takes_flags_over_variables_over_its_file() {
         .env("CHANCERY_CONFIG", scratch.write("good.yaml", settings))
         .envs([("CHANCERY_NAME", "variable"), ("CHANCERY_REGION", "variable")]);
     let mut process = Process::spawn(&mut serve, &scratch.join("serve.log"));
-    let member = eventually("the replica leads", async || {
+    let rest = Rest::new(admin);
+    eventually("the replica leads", async || {
         process.assert_running();
-        let reply = Rest::new(admin).get("/v1/cluster").try_send().await.ok()?;
-        reply.json["leader"].is_string().then(|| reply.json["members"][0].clone())
+        rest.leader().await
     })
     .await;
-    assert_eq!([&member["name"], &member["region"]], ["flag", "variable"]);
+    let member = rest.status().await.members.remove(0);
+    assert_eq!([member.name, member.region], ["flag", "variable"]);
     assert!(scratch.join("data").is_dir());
 }
 
@@ -233,31 +222,33 @@ async fn the_client_fails_over_and_says_when_it_cannot() {
     cluster.scratch.write("1.json", clusters(&["one"]));
     cluster.scratch.write("2.json", clusters(&["two"]));
     cluster[0].freeze();
-    run(&cluster, "apply -f 1.json --snapshot s --retry-for 60s").await.success();
+    cluster.run("apply -f 1.json --snapshot s --retry-for 60s").await.success();
     cluster[0].thaw();
     cluster[0].kill();
-    let second = run(&cluster, "apply -f 2.json --snapshot s --retry-for 60s --wait --timeout 1s")
+    let second = cluster
+        .run("apply -f 2.json --snapshot s --retry-for 60s --wait --timeout 1s")
         .await
         .expect_code(3);
     has(&second.stdout, &["version 2"]);
     has(&second.stderr, &["these replicas do not answer: a", "the write is committed"]);
-    has(&run(&cluster, "proxies").await.success().stderr, &["replica a is unreachable"]);
-    let members = run(&cluster, "cluster").await.success();
+    has(&cluster.run("proxies").await.success().stderr, &["replica a is unreachable"]);
+    let members = cluster.run("cluster").await.success();
     assert_eq!(rows(&members).iter().map(|row| row[0]).collect::<Vec<_>>(), ["a", "b", "c"]);
     assert_eq!(rows(&members)[0][1], "unreachable");
 
-    run(&cluster, &format!("get s --retry-for 60s --server {}", cluster[2].admin)).await.success();
+    cluster.run(&format!("get s --retry-for 60s --server {}", cluster[2].admin)).await.success();
     cluster[1].kill();
     eventually("the survivor has no leader", async || {
-        run(&cluster, "cluster").await.success().stderr.contains("no leader")
+        cluster.run("cluster").await.success().stderr.contains("no leader")
     })
     .await;
-    run(&cluster, "get s --retry-for 0s").await.expect_code(3);
+    cluster.run("get s --retry-for 0s").await.expect_code(3);
     has(
-        &run(&cluster, "delete s --retry-for 0s").await.expect_code(3).stderr,
+        &cluster.run("delete s --retry-for 0s").await.expect_code(3).stderr,
         &["nothing was written"],
     );
-    assert_eq!(run(&cluster, "get s --stale -o json").await.success().json()["version"], 2);
+    let stored: Snapshot = cluster.run("get s --stale -o json").await.success().parse();
+    assert_eq!(stored.version.version, 2);
 }
 
 /// Passes requests on to the cluster, and hangs up when the reply begins.
@@ -289,15 +280,13 @@ async fn a_write_whose_reply_is_lost_is_applied_once() {
     }
     // Unlike `apply`, a rollback that ran twice would make two versions.
     let both = format!("--server {lossy},{}", cluster[0].admin);
-    has(
-        &run(&cluster, &format!("rollback s {both}")).await.success().stdout,
-        &["now at version 3"],
-    );
+    has(&cluster.run(&format!("rollback s {both}")).await.success().stdout, &["now at version 3"]);
     let unknown =
-        run(&cluster, &format!("rollback s --retry-for 1s --server {lossy}")).await.expect_code(4);
+        cluster.run(&format!("rollback s --retry-for 1s --server {lossy}")).await.expect_code(4);
     has(&unknown.stderr, &["may or may not"]);
-    assert_eq!(run(&cluster, "get s -o json").await.success().json()["version"], 4);
-    run(&cluster, &format!("delete s {both}")).await.success();
+    let stored: Snapshot = cluster.run("get s -o json").await.success().parse();
+    assert_eq!(stored.version.version, 4);
+    cluster.run(&format!("delete s {both}")).await.success();
 }
 
 #[tokio::test]
@@ -308,49 +297,47 @@ async fn wait_tells_acceptance_from_rejection() {
         .patient()
         .start()
         .await;
-    cluster.rest().wait_for_proxy("edge", "waiting").await;
+    cluster.rest().wait_for_proxy("edge", SyncState::Waiting).await;
     let good = config::site_parts(port, "one", &backend);
     cluster.scratch.write("good.json", config::resources(good.clone()).to_string());
     let bad = good.into_iter().chain([config::unacceptable_cluster("bad", backend.addr)]);
     cluster.scratch.write("bad.json", config::resources(bad).to_string());
 
     let accepted =
-        run(&cluster, "apply -f good.json --snapshot edge --wait --timeout 60s").await.success();
+        cluster.run("apply -f good.json --snapshot edge --wait --timeout 60s").await.success();
     has(&accepted.stdout, &["version 1", "Accepted by 1 of 1 proxy"]);
     wait_for_backend(port, "one").await;
     assert_eq!(
-        rows(&run(&cluster, "proxies --region eu").await.success())[0][..6],
+        rows(&cluster.run("proxies --region eu").await.success())[0][..6],
         ["edge", "edge", "1", "synced", "a", "eu"]
     );
     has(
-        &run(&cluster, "diff edge -f bad.json").await.expect_code(1).stdout,
+        &cluster.run("diff edge -f bad.json").await.expect_code(1).stdout,
         &["1 proxy affected", "No listener will drain"],
     );
 
-    let rejected = run(&cluster, "apply -f bad.json --snapshot edge --wait --timeout 60s")
-        .await
-        .expect_code(1);
+    let rejected =
+        cluster.run("apply -f bad.json --snapshot edge --wait --timeout 60s").await.expect_code(1);
     has(&rejected.stdout, &["version 2"]);
     has(
         &rejected.stderr,
         &["1 of 1 proxy rejected", "edge: ", config::MISSING_FILE, "chancery rollback edge"],
     );
     has(
-        &run(&cluster, "proxies --state rejected").await.success().stdout,
+        &cluster.run("proxies --state rejected").await.success().stdout,
         &["cluster:rejected", config::MISSING_FILE],
     );
-    assert_eq!(run(&cluster, "proxies --state synced").await.success().stdout, "");
-    let again = run(&cluster, "apply -f bad.json --snapshot edge --wait -o json")
+    assert_eq!(cluster.run("proxies --state synced").await.success().stdout, "");
+    let again: SnapshotWritten = cluster
+        .run("apply -f bad.json --snapshot edge --wait -o json")
         .await
         .expect_code(1)
-        .json();
-    assert_eq!(
-        (&again["changed"], &again["delivery"]["rejected"][0]["id"]),
-        (&json!(false), &json!("edge"))
-    );
+        .parse();
+    assert!(!again.changed);
+    assert_eq!(again.delivery.unwrap().rejected[0].id, "edge");
 
     has(
-        &run(&cluster, "rollback edge --wait --timeout 60s").await.success().stdout,
+        &cluster.run("rollback edge --wait --timeout 60s").await.success().stdout,
         &["version 3", "Accepted by 1"],
     );
 }
@@ -360,7 +347,7 @@ async fn wait_names_the_proxies_that_are_still_pending() {
     let cluster = Cluster::one().await;
     cluster.rest().apply("slow", clusters(&["one"])).await;
     let _envoy = Envoy::builder(Mode::Sotw, "slow", &cluster.xds_addrs()).patient().start().await;
-    cluster.rest().wait_for_proxy("slow", "synced").await;
+    cluster.rest().wait_until_synced("slow").await;
     // Envoy does not acknowledge a cluster before its first health check has ended, and this host never answers.
     let silent = TcpListener::bind(free_addr()).await.unwrap();
     let check = json!({"timeout": "600s", "interval": "1s", "healthy_threshold": 1, "unhealthy_threshold": 1, "http_health_check": {"path": "/"}});
@@ -369,7 +356,8 @@ async fn wait_names_the_proxies_that_are_still_pending() {
         json!({"health_checks": [check]}),
     );
     cluster.scratch.write("warming.json", config::resources([warming]).to_string());
-    let output = run(&cluster, "apply -f warming.json --snapshot slow --wait --timeout 3s")
+    let output = cluster
+        .run("apply -f warming.json --snapshot slow --wait --timeout 3s")
         .await
         .expect_code(3);
     has(&output.stdout, &["version 2"]);
@@ -387,47 +375,46 @@ async fn live_endpoints_steer_traffic() {
     ]);
     cluster.rest().apply("s", site).await;
     let _envoy = Envoy::builder(Mode::Delta, "s", &cluster.xds_addrs()).patient().start().await;
-    cluster.rest().wait_for_proxy("s", "synced").await;
+    cluster.rest().wait_until_synced("s").await;
 
-    let shared = run(&cluster, &format!("endpoints set a/b {} --wait --timeout 60s", one.addr))
+    let shared = cluster
+        .run(&format!("endpoints set a/b {} --wait --timeout 60s", one.addr))
         .await
         .success();
     has(&shared.stdout, &["Shared endpoints of a/b", "Accepted by 1"]);
     wait_for_backend(port, "one").await;
     has(
-        &run(&cluster, &format!("endpoints add a/b {}", one.addr)).await.success().stdout,
+        &cluster.run(&format!("endpoints add a/b {}", one.addr)).await.success().stdout,
         &["unchanged"],
     );
-    run(
-        &cluster,
-        &format!(
+    cluster.run(&format!(
             "endpoints add --snapshot s a/b {},[::1]:1 --weight 3 --zone z --health healthy --force",
             two.addr
         ),
     )
     .await
     .success();
-    let hosts = run(&cluster, "endpoints --snapshot s get a/b").await.success();
+    let hosts = cluster.run("endpoints --snapshot s get a/b").await.success();
     assert_eq!(rows(&hosts)[1], ["[::1]:1", "3", "0", "-", "z", "healthy"]);
-    run(&cluster, "endpoints remove --snapshot s a/b [::1]:1 --if-revision 1").await.expect_code(1);
-    run(&cluster, "endpoints remove --snapshot s a/b [::1]:1 --wait --timeout 60s").await.success();
+    cluster.run("endpoints remove --snapshot s a/b [::1]:1 --if-revision 1").await.expect_code(1);
+    cluster.run("endpoints remove --snapshot s a/b [::1]:1 --wait --timeout 60s").await.success();
     wait_for_backend(port, "two").await;
     assert_eq!(
-        rows(&run(&cluster, "endpoints list --snapshot s").await.success())[0][..2],
+        rows(&cluster.run("endpoints list --snapshot s").await.success())[0][..2],
         ["a/b", "1"]
     );
 
     cluster.scratch.write(
         "hosts.yaml",
-        run(&cluster, "endpoints get --snapshot s a/b -o yaml").await.success().stdout,
+        cluster.run("endpoints get --snapshot s a/b -o yaml").await.success().stdout,
     );
     has(
-        &run(&cluster, "endpoints set --snapshot s a/b -f hosts.yaml").await.success().stdout,
+        &cluster.run("endpoints set --snapshot s a/b -f hosts.yaml").await.success().stdout,
         &["unchanged"],
     );
-    run(&cluster, "endpoints delete --snapshot s a/b --wait --timeout 60s").await.success();
+    cluster.run("endpoints delete --snapshot s a/b --wait --timeout 60s").await.success();
     wait_for_backend(port, "one").await;
-    run(&cluster, "endpoints get --snapshot s a/b").await.expect_code(1);
+    cluster.run("endpoints get --snapshot s a/b").await.expect_code(1);
 }
 
 /// A FileDescriptorSet with one empty message, `acme.Filter`.
@@ -455,18 +442,16 @@ async fn descriptors_teach_new_types() {
     );
 
     for line in ["validate -f s.json", "apply -f s.json"] {
-        has(&run(&cluster, line).await.expect_code(1).stderr, &["acme.Filter"]);
+        has(&cluster.run(line).await.expect_code(1).stderr, &["acme.Filter"]);
     }
-    run(&cluster, "validate -f s.json --descriptors acme.pb").await.success();
-    run(&cluster, "descriptors add acme -f s.json").await.expect_code(1);
-    run(&cluster, "descriptors add acme -f acme.pb").await.success();
-    assert_eq!(rows(&run(&cluster, "descriptors list").await.success())[0][0], "acme");
-    run(&cluster, "apply -f s.json --dry-run").await.success();
-    run(&cluster, "descriptors remove acme").await.success();
-    assert_eq!(
-        run(&cluster, "descriptors list -o json").await.success().json()["descriptors"],
-        json!([])
-    );
+    cluster.run("validate -f s.json --descriptors acme.pb").await.success();
+    cluster.run("descriptors add acme -f s.json").await.expect_code(1);
+    cluster.run("descriptors add acme -f acme.pb").await.success();
+    assert_eq!(rows(&cluster.run("descriptors list").await.success())[0][0], "acme");
+    cluster.run("apply -f s.json --dry-run").await.success();
+    cluster.run("descriptors remove acme").await.success();
+    let list: DescriptorsList = cluster.run("descriptors list -o json").await.success().parse();
+    assert!(list.descriptors.is_empty());
 }
 
 #[tokio::test]
@@ -495,7 +480,7 @@ async fn text_cannot_drive_the_terminal() {
         "get --\x1b[2J\u{9b}",
         "get --version \u{9b}\r",
     ] {
-        let output = run(&cluster, line).await;
+        let output = cluster.run(line).await;
         seen += &(output.stdout + &output.stderr);
     }
     assert!(!seen.contains(|c: char| c != '\n' && (c.is_control() || c == '\u{202e}')), "{seen:?}");
@@ -513,7 +498,7 @@ async fn a_bootstrap_with_a_name_and_a_runtime_layer_works() {
         admin.port()
     );
     let envoy =
-        Envoy::from_bootstrap(Release::Newest, &run(&cluster, &line).await.success().stdout, admin)
+        Envoy::from_bootstrap(Release::Newest, &cluster.run(&line).await.success().stdout, admin)
             .await;
     assert_eq!(
         eventually("the layer arrives", async || envoy.runtime("shop.open").await).await,

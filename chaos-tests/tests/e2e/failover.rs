@@ -70,7 +70,7 @@ async fn lose_a_replica(flavor: Flavor, victim: Victim, fault: Fault) {
         Fault::Freeze => cluster[victim].freeze(),
         Fault::Terminate => assert!(cluster[victim].terminate().await.success()),
     }
-    assert_eq!(cluster.rest().apply("edge", site(port, "two", &b)).await["version"], 2);
+    assert_eq!(cluster.rest().apply("edge", site(port, "two", &b)).await.version, 2);
     load.wait_for_backend("b").await;
     assert_ne!(cluster.replica_of("edge").await, victim);
 
@@ -79,7 +79,7 @@ async fn lose_a_replica(flavor: Flavor, victim: Victim, fault: Fault) {
         Fault::Kill | Fault::Terminate => cluster[victim].restart().await,
     }
     cluster.leader().await;
-    assert_eq!(cluster[victim].rest.get("/v1/snapshots/edge").await.ok()["version"], 2);
+    assert_eq!(cluster[victim].rest.current("edge").await.version, 2);
     cluster[victim].rest.apply("edge", site(port, "three", &a)).await;
     load.wait_for_backend("a").await;
     load.stop().await.assert_flawless(&["a", "b"]);
@@ -90,14 +90,14 @@ async fn a_replica_restarts_without_quorum_and_serves_a_new_envoy(flavor: Flavor
     let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
     cluster.rest().apply("edge", site(port, "one", &a)).await;
     let survivor = cluster.follower().await;
-    assert_eq!(cluster[survivor].rest.get("/v1/snapshots/edge").await.ok()["version"], 1);
+    assert_eq!(cluster[survivor].rest.current("edge").await.version, 1);
     cluster.replicas.iter_mut().for_each(Replica::kill);
 
     cluster[survivor].restart().await;
     let _envoy = Envoy::start(flavor, "edge", &cluster.xds_addrs()).await;
     wait_for_backend(port, "a").await;
     let load = Load::start(port);
-    assert_eq!(cluster.rest().get("/v1/snapshots/edge?stale=true").await.ok()["version"], 1);
+    assert_eq!(cluster.rest().local_version("edge").await, Some(1));
     let (read, write) = tokio::join!(
         cluster.rest().get("/v1/snapshots/edge"),
         cluster.rest().put("/v1/snapshots/edge", site(port, "two", &b))
@@ -106,7 +106,7 @@ async fn a_replica_restarts_without_quorum_and_serves_a_new_envoy(flavor: Flavor
     write.expect_status(503);
 
     cluster.restart_all().await;
-    assert_eq!(cluster.rest().apply("edge", site(port, "two", &b)).await["version"], 2);
+    assert_eq!(cluster.rest().apply("edge", site(port, "two", &b)).await.version, 2);
     load.wait_for_backend("b").await;
     load.stop().await.assert_flawless(&["a", "b"]);
 }
@@ -126,7 +126,7 @@ async fn a_replica_that_is_behind_does_not_take_a_proxy_back(flavor: Flavor) {
 
     cluster.replicas.iter_mut().filter(|replica| replica.is_running()).for_each(Replica::kill);
     cluster[behind].restart().await;
-    assert_eq!(cluster.rest().get("/v1/snapshots/edge?stale=true").await.ok()["version"], 1);
+    assert_eq!(cluster.rest().local_version("edge").await, Some(1));
     let before = relay.connections();
     relay.redirect(cluster[behind].xds);
     eventually("Envoy tries the replica that is behind", async || relay.connections() > before)

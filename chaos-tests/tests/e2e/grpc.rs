@@ -63,7 +63,7 @@ async fn a_proxyless_client_follows_routes_a_failover_and_any_assignment() {
         (vec![group(&c, weighted), group(&c, json!({"load_balancing_weight": 1}))], "c"),
     ] {
         let hosts = with(assignment("three", &[]), json!({"endpoints": groups}));
-        cluster.rest().patch("/v1/snapshots/app", resources([hosts])).await.ok();
+        cluster.rest().upsert("app", [hosts]).await;
         wait_for(answer).await;
     }
 }
@@ -73,7 +73,7 @@ async fn reflection_is_enough_to_call_the_status_service() {
     let (cluster, port, a) = (Cluster::three().await, free_port(), Backend::http1("a").await);
     cluster.rest().apply("edge", site(port, "web", &a)).await;
     let _envoy = Envoy::builder(Mode::Delta, "edge", &[cluster[0].xds]).patient().start().await;
-    cluster.rest().wait_for_proxy("edge", "synced").await;
+    cluster.rest().wait_until_synced("edge").await;
 
     let mut command = programs::python("reflection_client.py");
     command.arg(cluster[0].xds.to_string()).arg(cluster.scratch.join("found.json"));

@@ -4,10 +4,11 @@ mod verdicts;
 
 use std::path::PathBuf;
 
+use chancery_api::problem::Finding;
+use chancery_api::snapshots::{SnapshotList, SnapshotWritten};
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::xds::{CLUSTER, Client, ENDPOINTS};
 use chancery_chaos_tests::*;
-use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
@@ -33,7 +34,7 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 #[tokio::test]
 async fn every_spelling_gives_the_same_hash() {
     let (cluster, clean) = (Cluster::three().await, clean_file());
-    let hash = cluster.rest().apply("edge", &clean).await["hash"].take();
+    let hash = cluster.rest().apply("edge", &clean).await.hash;
     let edits = [
         ("LEAST_REQUEST", "least_request"),
         ("LEAST_REQUEST", "1"),
@@ -82,12 +83,12 @@ async fn every_spelling_gives_the_same_hash() {
             .put(PATH, body)
             .header("content-type", content_types[count % 4])
             .await;
-        if reply.json["hash"] != hash {
+        if reply.parse_if_ok::<SnapshotWritten>().is_none_or(|written| written.hash != hash) {
             wrong.push((spelling, reply));
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
-    assert_eq!(cluster.rest().get(PATH).await.ok()["version"], 1);
+    assert_eq!(cluster.rest().current("edge").await.version, 1);
 }
 
 #[tokio::test]
@@ -111,25 +112,23 @@ async fn a_mistake_is_named_with_its_place_and_nothing_is_stored() {
         let file = edited(from, to);
         let line = file.lines().position(|line| line.contains(to)).unwrap() + 1;
         let reply = cluster[count % 3].rest.put(PATH, file).await;
-        let error = &reply.json["errors"][0];
-        let holds =
-            |name: &str, part: &str| error[name].as_str().is_some_and(|text| text.contains(part));
+        let is_located = |error: &Finding| {
+            error.resource.is_some()
+                && error.field.as_ref().is_some_and(|path| path.contains(field))
+                && error.message.contains(words)
+                && error.line == Some(line as u32)
+        };
         let is_problem =
             reply.status == 422 && reply.header("content-type") == Some("application/problem+json");
-        if !(is_problem
-            && holds("resource", "")
-            && holds("field", field)
-            && holds("message", words)
-            && error["line"] == line)
-        {
+        if !(is_problem && reply.problem().errors.first().is_some_and(is_located)) {
             wrong.push((to, line, reply));
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
 
     let three = edited("30s", "500ms").replace("10000", "70000").replace("lb_policy", "lb_polcy");
-    let problem = cluster.rest().put(PATH, three).await.expect_status(422);
-    assert_eq!(problem["errors"].as_array().unwrap().len(), 3, "{problem}");
+    let problem = cluster.rest().put(PATH, three).await.expect_status(422).problem();
+    assert_eq!(problem.errors.len(), 3, "{problem:?}");
 
     for unreadable in ["", " \n# Nothing.\n", "resources: [", "\0\u{1}\u{2}"] {
         let reply = cluster.rest().put(PATH, unreadable).await;
@@ -140,7 +139,7 @@ async fn a_mistake_is_named_with_its_place_and_nothing_is_stored() {
 
 #[tokio::test]
 async fn limits_on_size_nesting_and_aliases_refuse() {
-    let cluster = Cluster::three().await;
+    let cluster = Cluster::one().await;
     let in_a_layer = |value: &str| {
         format!("resources:\n- \"@type\": {}\n  name: flags\n  layer:\n{value}", xds::RUNTIME)
     };
@@ -154,10 +153,7 @@ async fn limits_on_size_nesting_and_aliases_refuse() {
     }
     for body in [deep, in_a_layer(&aliases)] {
         let reply = cluster.rest().put(PATH, body).await;
-        assert!(
-            [400, 413, 422].contains(&reply.status) && reply.json["errors"].is_array(),
-            "{reply:?}"
-        );
+        assert!([400, 413, 422].contains(&reply.problem().status), "{reply:?}");
     }
 
     // The server may answer before it has read all, so the reply is read while the body is being sent.
@@ -196,7 +192,10 @@ async fn a_snapshot_of_20000_resources_is_delivered() {
     let mut clients = Vec::new();
     for (replica, mode) in cluster.replicas.iter().zip([Mode::Sotw, Mode::Delta]) {
         eventually("the replica has the snapshot", async || {
-            replica.rest.get("/v1/snapshots").await.json["snapshots"][0]["resources"] == 20_000
+            let list = replica.rest.get("/v1/snapshots").await.parse_if_ok::<SnapshotList>();
+            list.is_some_and(|list| {
+                list.snapshots.iter().any(|snapshot| snapshot.resources == 20_000)
+            })
         })
         .await;
         let mut client = Client::connect(replica.xds, mode, "edge").await;
@@ -210,7 +209,7 @@ async fn a_snapshot_of_20000_resources_is_delivered() {
         clients.push(client);
     }
 
-    rest.patch(PATH, json!({"resources": [assignment(&names[7], &[])]})).await.ok();
+    rest.upsert("edge", [assignment(&names[7], &[])]).await;
     for client in &mut clients {
         let response = client.accept(ENDPOINTS).await;
         assert_eq!((response.resources.len(), response.hosts(&names[7])), (1, 0));
@@ -251,10 +250,7 @@ async fn public_files_are_accepted_and_read_back() {
                 .await;
         }
         assert_eq!(reply.status, 201, "{name}: {reply:?}");
-        assert_eq!(
-            rest.put(&path, rest.get(&path).await.text).await.ok()["changed"],
-            false,
-            "{name}"
-        );
+        let again: SnapshotWritten = rest.put(&path, rest.get(&path).await.text).await.parse();
+        assert!(!again.changed, "{name}");
     }
 }

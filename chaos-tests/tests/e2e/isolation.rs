@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chancery_api::proxies::SyncState;
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::xds::{CLUSTER, Client, ENDPOINTS, LISTENER, ROUTES, SECRET};
 use chancery_chaos_tests::*;
@@ -94,8 +95,8 @@ async fn an_unknown_node_is_sent_nothing_until_its_snapshot_is_written(flavor: F
     client.subscribe_to_all(CLUSTER);
     client.subscribe_to_all(LISTENER);
 
-    assert!(cluster.rest().wait_for_proxy("late", "waiting").await["snapshot"].is_null());
-    cluster.rest().wait_for_proxy("scripted", "waiting").await;
+    assert!(cluster.rest().wait_for_proxy("late", SyncState::Waiting).await.snapshot.is_none());
+    cluster.rest().wait_for_proxy("scripted", SyncState::Waiting).await;
     client.expect_silence().await;
     assert_eq!(envoy.stat("cluster_manager.cds.update_success").await, 0);
     assert_eq!(envoy.admin.get("/ready").await.status, 503);
@@ -122,10 +123,10 @@ async fn a_node_moves_between_its_id_and_its_cluster_without_reconnecting(flavor
     rest.apply("canary", site(port, "special", &b)).await;
     load.wait_for_backend("b").await;
     rest.wait_for_proxy_where("canary", "has its own snapshot", |proxy| {
-        proxy["snapshot"] == "canary"
+        proxy.snapshot.as_deref() == Some("canary")
     })
     .await;
-    eventually_eq("Envoy's clusters", ["special"], async || envoy.clusters().await).await;
+    envoy.wait_for_clusters(&["special"]).await;
 
     let refusal = cluster.cli(["delete", "canary"]).run().await.expect_code(1).stderr;
     assert!(refusal.contains("which 1 proxy gets") && refusal.contains("--force"), "{refusal}");
@@ -135,11 +136,11 @@ async fn a_node_moves_between_its_id_and_its_cluster_without_reconnecting(flavor
     wait_for_backend(port, "b").await;
     rest.delete("/v1/snapshots/canary?force=true").await.ok();
     wait_for_backend(port, "a").await;
-    eventually_eq("Envoy's clusters", ["common"], async || envoy.clusters().await).await;
+    envoy.wait_for_clusters(&["common"]).await;
 
     // With no snapshot left, it keeps what it holds.
     rest.delete("/v1/snapshots/fleet?force=true").await.ok();
-    rest.wait_for_proxy("canary", "waiting").await;
+    rest.wait_for_proxy("canary", SyncState::Waiting).await;
     stays_eq("Envoy's clusters", ["common"], Duration::from_millis(1500), async || {
         envoy.clusters().await
     })

@@ -100,14 +100,10 @@ fn cluster_name(step: usize) -> String {
 /// The load goes on until the old clusters are gone, because removing them is what could fail a request.
 async fn finish(envoy: Envoy, load: Load, clusters: &[impl AsRef<str>]) {
     let clusters: Vec<&str> = clusters.iter().map(AsRef::as_ref).collect();
-    eventually_eq("Envoy's clusters", clusters, async || envoy.clusters().await).await;
+    envoy.wait_for_clusters(&clusters).await;
     load.stop().await.assert_flawless(&BACKENDS);
     assert_eq!(envoy.rejections().await, 0);
-    assert_eq!(
-        envoy.stats("init_fetch_timeout").await.values().sum::<u64>(),
-        0,
-        "something was left warming"
-    );
+    assert_eq!(envoy.stat_sum("init_fetch_timeout").await, 0, "something was left warming");
 }
 
 async fn a_route_switches_to_a_new_cluster(flavor: Flavor) {
@@ -120,13 +116,7 @@ async fn a_route_switches_to_a_health_checked_cluster(flavor: Flavor) {
     let rig = Rig::new(&[]).await;
     let snapshot = |step| {
         let mut parts = rig.parts(step);
-        parts[2]["health_checks"] = json!([{
-            "timeout": "60s",
-            "interval": "60s",
-            "healthy_threshold": 1,
-            "unhealthy_threshold": 1,
-            "http_health_check": {"path": "/healthz"},
-        }]);
+        parts[2]["health_checks"] = health_checks("60s");
         resources(parts)
     };
     let (envoy, load) = rig.switch(flavor, snapshot).await;

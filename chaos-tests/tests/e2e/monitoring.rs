@@ -58,7 +58,8 @@ async fn numbers(prometheus: &Rest, query: &str) -> Vec<f64> {
     else {
         return Vec::new();
     };
-    let series = reply.json["data"]["result"].as_array().into_iter().flatten();
+    let Some(answer) = reply.parse_if_ok::<Value>() else { return Vec::new() };
+    let series = answer["data"]["result"].as_array().into_iter().flatten();
     series
         .filter_map(|series| series["value"][1].as_str()?.parse().ok())
         .filter(|it: &f64| it.is_finite())
@@ -105,7 +106,7 @@ async fn prometheus_has_data_for_every_panel_and_rule() {
     let load = async {
         for step in 1..2000 {
             let rest = &cluster[step as usize % 3].rest;
-            rest.patch("/v1/snapshots/web", resources([routes(step)])).await.ok();
+            rest.upsert("web", [routes(step)]).await;
             let mut hosts = assignment("app", &[backend.addr]);
             hosts["endpoints"][0]["load_balancing_weight"] = json!(step);
             rest.put("/v1/snapshots/web/endpoints/app", hosts).await.ok();

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use chancery_api::proxies::SyncState;
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::*;
 use tokio::net::{TcpListener, TcpStream};
@@ -43,11 +44,9 @@ async fn balance_connections(listener: TcpListener, replicas: Vec<SocketAddr>) {
 }
 
 async fn synced_by_replica(cluster: &Cluster) -> [usize; 3] {
-    let listing = cluster.rest().get("/v1/proxies").await.ok();
-    let proxies = listing["proxies"].as_array().unwrap();
-    ["a", "b", "c"].map(|name| {
-        proxies.iter().filter(|it| it["replica"] == name && it["state"] == "synced").count()
-    })
+    let mut proxies = cluster.rest().proxies().await;
+    proxies.retain(|proxy| proxy.state == SyncState::Synced);
+    ["a", "b", "c"].map(|name| proxies.iter().filter(|proxy| proxy.replica == name).count())
 }
 
 async fn proxies_are_evened_out(mut cluster: Cluster, mode: Mode, addresses: &[SocketAddr]) {

@@ -5,6 +5,7 @@ mod respelling;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use chancery_api::proxies::{Proxy, SyncState};
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::xds::{CLUSTER, Client, ENDPOINTS, LISTENER, ROUTES};
 use chancery_chaos_tests::*;
@@ -42,7 +43,7 @@ async fn an_up_to_date_envoy_is_sent_no_clusters_listeners_or_routes(flavor: Fla
     let envoy = Envoy::builder(flavor, "edge", &[relay.addr]).patient().start().await;
     wait_for_backend(port, "a").await;
     cluster.rest().apply("edge", site(port, "two", &b)).await;
-    eventually_eq("Envoy's clusters", ["two"], async || envoy.clusters().await).await;
+    envoy.wait_for_clusters(&["two"]).await;
     cluster.rest().apply("other", site(free_port(), "web", &a)).await;
 
     let updates = async || -> BTreeMap<_, _> {
@@ -54,9 +55,8 @@ async fn an_up_to_date_envoy_is_sent_no_clusters_listeners_or_routes(flavor: Fla
     assert_eq!(before.len(), 3, "{before:?}");
     for replica in &cluster.replicas[1..] {
         relay.redirect(replica.xds);
-        let arrived = |proxy: &serde_json::Value| {
-            proxy["replica"] == *replica.name && proxy["state"] == "synced"
-        };
+        let arrived =
+            |proxy: &Proxy| proxy.replica == replica.name && proxy.state == SyncState::Synced;
         cluster.rest().wait_for_proxy_where("edge", "is synced on the next replica", arrived).await;
         stays_eq("Envoy's updates", before.clone(), Duration::from_millis(500), async || {
             updates().await
@@ -95,13 +95,11 @@ async fn only_what_changed_is_pushed(flavor: Flavor) {
     rest.apply("edge", site(port, "web", &a)).await;
     let (mut client, _) = synced_client(&cluster[1], flavor.mode).await;
 
-    rest.patch("/v1/snapshots/edge", resources([assignment("web", &[a.addr, b.addr])])).await.ok();
+    rest.upsert("edge", [assignment("web", &[a.addr, b.addr])]).await;
     assert_eq!(client.accept(ENDPOINTS).await.hosts("web"), 2);
-    rest.patch("/v1/snapshots/edge", resources([route_table("routes", &[route("/new", "web")])]))
-        .await
-        .ok();
+    rest.upsert("edge", [route_table("routes", &[route("/new", "web")])]).await;
     client.accept(ROUTES).await;
-    rest.patch("/v1/snapshots/edge", resources([static_cluster("extra", b.addr)])).await.ok();
+    rest.upsert("edge", [static_cluster("extra", b.addr)]).await;
     let expected: &[&str] = if flavor.mode == Mode::Delta { &["extra"] } else { &["extra", "web"] };
     assert_eq!(client.accept(CLUSTER).await.names(), expected);
     client.expect_silence().await;
@@ -123,11 +121,7 @@ async fn a_changed_cluster_is_not_left_warming(flavor: Flavor) {
     wait_for_backend(port, "a").await;
     let load = Load::start(port);
     for timeout in ["31s", "32s", "33s"] {
-        cluster
-            .rest()
-            .patch("/v1/snapshots/edge", resources([insistent_cluster("web", timeout)]))
-            .await
-            .ok();
+        cluster.rest().upsert("edge", [insistent_cluster("web", timeout)]).await;
         let active = async || {
             envoy.config_dump("dynamic_active_clusters").await[0]["cluster"]["connect_timeout"]
                 .take()
@@ -150,14 +144,7 @@ async fn a_cluster_that_warms_across_a_reconnect_gets_its_endpoints(flavor: Flav
 
     let slow_host = Relay::to(b.addr).await;
     slow_host.cut();
-    let check = json!({
-        "timeout": "60s",
-        "interval": "60s",
-        "healthy_threshold": 1,
-        "unhealthy_threshold": 1,
-        "http_health_check": {"path": "/healthz"},
-    });
-    let two = with(insistent_cluster("two", "30s"), json!({"health_checks": [check]}));
+    let two = with(insistent_cluster("two", "30s"), json!({"health_checks": health_checks("60s")}));
     let hosts = assignment("two", &[slow_host.addr]);
     cluster
         .rest()
@@ -171,11 +158,11 @@ async fn a_cluster_that_warms_across_a_reconnect_gets_its_endpoints(flavor: Flav
     relay.redirect(cluster[1].xds);
     cluster
         .rest()
-        .wait_for_proxy_where("edge", "is on replica b", |proxy| proxy["replica"] == "b")
+        .wait_for_proxy_where("edge", "is on replica b", |proxy| proxy.replica == "b")
         .await;
     load.wait_for_backend("a").await;
     slow_host.redirect(b.addr);
     load.wait_for_backend("b").await;
-    eventually_eq("Envoy's clusters", ["two"], async || envoy.clusters().await).await;
+    envoy.wait_for_clusters(&["two"]).await;
     load.stop().await.assert_flawless(&["a", "b"]);
 }

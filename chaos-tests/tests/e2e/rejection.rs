@@ -4,6 +4,7 @@ mod restart;
 
 use std::time::Duration;
 
+use chancery_api::proxies::SyncState;
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::xds::{CLUSTER, Client, ENDPOINTS};
 use chancery_chaos_tests::*;
@@ -42,13 +43,9 @@ impl Rig {
     /// Writes a version that Envoy rejects, once, and whose writer hears Envoy's own words.
     async fn reject(&self, snapshot: Value, words: &str) {
         let delivery = self.cluster.rest().apply_and_wait("edge", snapshot).await;
-        assert_eq!(delivery["rejected"][0]["id"], "edge", "{delivery}");
-        assert!(delivery["rejected"][0]["error"].as_str().unwrap().contains(words), "{delivery}");
-        assert_eq!(
-            (&delivery["synced"], &delivery["pending"]),
-            (&json!(0), &json!([])),
-            "{delivery}"
-        );
+        assert_eq!(delivery.rejected[0].id, "edge", "{delivery:?}");
+        assert!(delivery.rejected[0].error.contains(words), "{delivery:?}");
+        assert!(delivery.synced == 0 && delivery.pending.is_empty(), "{delivery:?}");
         stays_eq("Envoy's rejections", 1, Duration::from_millis(1500), async || {
             self.envoy.rejections().await
         })
@@ -56,15 +53,9 @@ impl Rig {
     }
 
     async fn assert_healed(&self) {
-        let healed = |proxy: &Value| proxy["state"] == "synced" && proxy["version"] == 3;
-        let proxy = self
-            .cluster
-            .rest()
-            .wait_for_proxy_where("edge", "has accepted version 3", healed)
-            .await;
-        assert!(proxy["error"].is_null(), "{proxy}");
+        assert_eq!(self.cluster.rest().wait_for_version("edge", 3).await.error, None);
         wait_for_backend(self.port, "a").await;
-        eventually_eq("Envoy's clusters", ["old"], async || self.envoy.clusters().await).await;
+        self.envoy.wait_for_clusters(&["old"]).await;
         eventually_eq("Envoy's listeners", ["web"], async || self.envoy.listeners().await).await;
         assert_eq!(self.envoy.rejections().await, 1, "what was rejected has been sent again");
     }
@@ -90,8 +81,8 @@ async fn a_rejected_listener_is_not_resent_and_a_rollback_heals(flavor: Flavor) 
     parts[0] = unacceptable_listener(rig.port);
     rig.reject(resources(parts), MISSING_FILE).await;
 
-    let proxy = rig.cluster.rest().wait_for_proxy("edge", "rejected").await;
-    assert_eq!(proxy["version"], 1, "{proxy}");
+    let proxy = rig.cluster.rest().wait_for_proxy("edge", SyncState::Rejected).await;
+    assert_eq!(proxy.version, Some(1), "{proxy:?}");
     rig.cluster.rest().rollback("edge", 1).await;
     rig.assert_healed().await;
     load.stop().await.assert_flawless(&["a"]);
@@ -109,7 +100,7 @@ async fn a_rejected_route_is_not_resent_and_a_fix_heals(flavor: Flavor) {
 
     rig.cluster.rest().apply("edge", site(rig.port, "new", &rig.b)).await;
     load.wait_for_backend("b").await;
-    eventually_eq("Envoy's clusters", ["new"], async || rig.envoy.clusters().await).await;
+    rig.envoy.wait_for_clusters(&["new"]).await;
     load.stop().await.assert_flawless(&["a", "b"]);
 }
 
@@ -158,14 +149,10 @@ async fn a_proxy_that_never_acks_holds_up_only_itself(flavor: Flavor) {
 
     rest.apply("edge", snapshot("two", &b)).await;
     wait_for_backend(port, "b").await;
-    eventually_eq("Envoy's clusters", ["live", "two"], async || envoy.clusters().await).await;
+    envoy.wait_for_clusters(&["live", "two"]).await;
     eventually("only the silent proxy is pending", async || {
-        let delivery = rest.get("/v1/snapshots/edge/delivery").await.ok();
-        if delivery["synced"] == 1 && delivery["pending"] == json!(["silent"]) {
-            Ok(())
-        } else {
-            Err(delivery)
-        }
+        let delivery = rest.delivery("edge").await;
+        if delivery.synced == 1 && delivery.pending == ["silent"] { Ok(()) } else { Err(delivery) }
     })
     .await;
 

@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 
+use chancery_api::rollouts::{Rollout, RolloutState};
+use chancery_api::snapshots::SnapshotWritten;
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::xds::messages::{DeltaDiscoveryRequest, Node};
 use chancery_chaos_tests::*;
@@ -60,16 +62,16 @@ fn version(routes: &[Value], clusters: &[(&str, &[SocketAddr])]) -> Value {
     resources(parts.chain([route_table("routes", routes)]))
 }
 
-async fn until(rest: &Rest, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+async fn until(rest: &Rest, what: &str, holds: impl Fn(&Rollout) -> bool) -> Rollout {
     eventually(what, async || {
-        let rollout = rest.get(ROLLOUT).await.json;
-        if holds(&rollout) { Ok(rollout) } else { Err(rollout) }
+        let reply = rest.get(ROLLOUT).await;
+        reply.parse_if_ok().filter(&holds).ok_or(reply)
     })
     .await
 }
 
-async fn ended(rest: &Rest) -> Value {
-    until(rest, "the rollout ends", |it| it["ended"].is_string()).await
+async fn ended(rest: &Rest) -> Rollout {
+    until(rest, "the rollout ends", |rollout| rollout.ended.is_some()).await
 }
 
 async fn bad_versions_stop_at_the_canary(flavor: Flavor) {
@@ -79,14 +81,14 @@ async fn bad_versions_stop_at_the_canary(flavor: Flavor) {
     let one = ("one", &[a.addr][..]);
     let quiet = route("/quiet", "one");
     let good = version(&[quiet.clone(), route("/", "one")], &[one]);
-    let good_hash = cluster.rest().apply("edge", good.clone()).await["hash"].clone();
+    let good_hash = cluster.rest().apply("edge", good.clone()).await.hash;
     let mut fleet = Vec::new();
     for n in 0..4 {
         let proxy =
             Proxy::start(flavor, format!("edge-{n}"), free_port(), &[cluster[n % 3].xds]).await;
         let load = Load::light(proxy.port);
         load.wait_for_backend("a").await;
-        cluster.rest().wait_for_proxy(&proxy.id, "synced").await;
+        cluster.rest().wait_until_synced(&proxy.id).await;
         fleet.push((proxy.updates().await, proxy, load));
     }
 
@@ -123,23 +125,25 @@ async fn bad_versions_stop_at_the_canary(flavor: Flavor) {
         ];
         let output = cluster.cli(apply).arg(file).run().await.expect_code(1);
         let rollout = ended(cluster.rest()).await;
-        assert_eq!([&rollout["state"], &rollout["cause"]], ["reverted", cause], "{rollout:#}");
-        assert_eq!([&rollout["wave"], &rollout["waves"][0]["proxies"]], [1, 1], "{rollout:#}");
-        let canary = rollout["proxy"].as_str().unwrap().to_owned();
-        assert_eq!(rollout["waves"][0]["sample"], json!([canary]));
+        assert_eq!(
+            (rollout.state, rollout.cause.as_deref()),
+            (RolloutState::Reverted, Some(cause)),
+            "{rollout:#?}"
+        );
+        assert_eq!((rollout.wave, rollout.waves[0].proxies), (1, Some(1)), "{rollout:#?}");
+        let canary = rollout.proxy.unwrap();
+        assert_eq!(rollout.waves[0].sample, [canary.as_str()]);
 
-        let undo = &cluster.rest().get("/v1/snapshots/edge/versions").await.ok()["versions"][0];
-        assert_eq!([&undo["version"], &undo["hash"]], [&rollout["undo_version"], &good_hash]);
-        for text in [undo["message"].as_str().unwrap(), &output.stderr] {
+        let undo = cluster.rest().history("edge").await.remove(0).version;
+        assert_eq!((Some(undo.version), &undo.hash), (rollout.undo_version, &good_hash));
+        for text in [&undo.message, &output.stderr] {
             assert!(text.contains(&canary) && text.contains(words), "{text}");
         }
         if cause != "vanished" {
             let (_, proxy, load) = fleet.iter().find(|it| it.1.id == canary).unwrap();
-            let is_back = |it: &Value| it["state"] == "synced" && it["version"] == undo["version"];
-            cluster.rest().wait_for_proxy_where(&canary, "is back", is_back).await;
+            cluster.rest().wait_for_version(&canary, undo.version).await;
             load.wait_for_backend("a").await;
-            eventually_eq("the canary's clusters", ["one"], async || proxy.envoy.clusters().await)
-                .await;
+            proxy.envoy.wait_for_clusters(&["one"]).await;
         }
         canaries.push(canary);
     }
@@ -171,16 +175,19 @@ async fn a_good_version_outlives_the_leader() {
 
     let next = version(&[route("/", "two")], &[("two", &[b.addr])]);
     let path = "/v1/snapshots/edge?rollout=1,75%25,100%25&bake=2s";
-    assert_eq!(cluster.rest().put(path, next).await.ok()["rollout"]["state"], "running");
-    let rollout =
-        until(cluster.rest(), "the second wave opens", |it| it["wave"].as_u64() >= Some(2)).await;
-    assert!(rollout["waves"][0]["traffic"]["successes"].as_u64() > Some(0), "{rollout:#}");
+    let written: SnapshotWritten = cluster.rest().put(path, next).await.parse();
+    assert_eq!(written.rollout.unwrap().state, RolloutState::Running);
+    let rollout = until(cluster.rest(), "the second wave opens", |rollout| rollout.wave >= 2).await;
+    assert!(rollout.waves[0].traffic.as_ref().unwrap().successes > 0, "{rollout:#?}");
     let leader = cluster.leader().await;
     let heir = cluster[cluster.other_than(leader)].xds;
     fleet.iter().for_each(|(_, relay, _)| relay.redirect_new(heir));
     cluster[leader].kill();
 
-    let rollout = ended(cluster.rest()).await;
+    ended(cluster.rest()).await;
+    // Untyped, to pin the JSON field names of a rollout that has reached proxies.
+    let rollout = cluster.rest().get(ROLLOUT).await.json();
+    assert!(rollout["ended"].is_string(), "{rollout:#}");
     let waves =
         rollout["waves"].as_array().unwrap().iter().map(|it| json!([it["state"], it["proxies"]]));
     assert_eq!(
@@ -192,7 +199,7 @@ async fn a_good_version_outlives_the_leader() {
     assert!(rollout["waves"][2]["traffic"]["successes"].as_u64() > Some(0), "{rollout:#}");
     for (load, _relay, proxy) in fleet {
         load.wait_for_backend("b").await;
-        eventually_eq("its clusters", ["two"], async || proxy.envoy.clusters().await).await;
+        proxy.envoy.wait_for_clusters(&["two"]).await;
         load.stop().await.assert_flawless(&["a", "b"]);
     }
 }

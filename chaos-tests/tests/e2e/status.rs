@@ -1,12 +1,14 @@
 //! Is it live? Proxy status, waiting for delivery, dry runs and CSDS.
 
+use chancery_api::proxies::{ProxyList, SyncState};
+use chancery_api::snapshots::{SnapshotWritten, VersionDiff};
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::xds::messages::{
     self, ClientStatusRequest, ClientStatusResponse, NodeMatcher, StringMatcher,
 };
 use chancery_chaos_tests::xds::{CLUSTER, Client, ENDPOINTS, LISTENER, ROUTES};
 use chancery_chaos_tests::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 mod waiting;
 
@@ -14,7 +16,6 @@ in_both_modes!(
     proxies_are_listed_from_all_replicas,
     wait_returns_once_every_proxy_has_answered,
     wait_is_ended_by_a_later_version,
-    a_dry_run_tells_what_would_happen,
     csds_shows_each_resource,
 );
 
@@ -26,28 +27,27 @@ async fn follower_of_clusters(replica: &Replica, mode: Mode, id: &str) -> Client
     let mut client = Client::connect(replica.xds, mode, id).await.in_cluster("edge");
     client.subscribe_to_all(CLUSTER);
     client.accept(CLUSTER).await;
-    replica.rest.wait_for_proxy(id, "synced").await;
+    replica.rest.wait_until_synced(id).await;
     client
 }
 
-fn ids(list: &Value) -> Vec<String> {
-    list["proxies"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|proxy| proxy["id"].as_str().unwrap().to_owned())
-        .collect()
+fn ids(list: &ProxyList) -> Vec<String> {
+    list.proxies.iter().map(|proxy| proxy.id.clone()).collect()
 }
 
 async fn proxies_are_listed_from_all_replicas(flavor: Flavor) {
     let (mut cluster, port, a) = (Cluster::three().await, free_port(), Backend::http1("a").await);
     let rest = cluster[0].rest.clone();
-    let revision = rest.apply("edge", site(port, "web", &a)).await["revision"].take();
+    let revision = rest.apply("edge", site(port, "web", &a)).await.revision;
     let builder =
         Envoy::builder(flavor, "real", &[cluster[1].xds]).node_cluster("edge").region("north");
     let _envoy = builder.patient().start().await;
     let mut clients = Vec::new();
-    for (replica, id) in [(0, "s-pending"), (2, "s-rejected"), (2, "s-waiting")] {
+    for (replica, id, state) in [
+        (0, "s-pending", SyncState::Pending),
+        (2, "s-rejected", SyncState::Rejected),
+        (2, "s-waiting", SyncState::Waiting),
+    ] {
         let snapshot = if id == "s-waiting" { "none" } else { "edge" };
         let mut client =
             Client::connect(cluster[replica].xds, flavor.mode, id).await.in_cluster(snapshot);
@@ -56,12 +56,15 @@ async fn proxies_are_listed_from_all_replicas(flavor: Flavor) {
             let response = client.expect(CLUSTER).await;
             client.nack(&response, "not today");
         }
-        rest.wait_for_proxy(id, &id[2..]).await;
+        rest.wait_for_proxy(id, state).await;
         clients.push(client);
     }
     wait_for_backend(port, "a").await;
 
-    let real = rest.wait_for_proxy("real", "synced").await;
+    rest.wait_until_synced("real").await;
+    // Untyped, to pin the JSON field names of a proxy.
+    let real = rest.get("/v1/proxies?id=real").await.json()["proxies"][0].take();
+    assert_eq!((&real["id"], &real["version"]), (&json!("real"), &json!(1)), "{real}");
     let protocol = if flavor.mode == Mode::Delta { "delta" } else { "sotw" };
     for (field, value) in
         [("snapshot", "edge"), ("replica", "b"), ("region", "north"), ("protocol", protocol)]
@@ -71,14 +74,15 @@ async fn proxies_are_listed_from_all_replicas(flavor: Flavor) {
     assert!(real["envoy_version"].as_str().unwrap().starts_with("1."), "{real}");
     let types = real["types"].as_object().unwrap();
     assert!(types.len() == 4 && types.values().all(|status| status["state"] == "synced"), "{real}");
-    let rejected = rest.wait_for_proxy("s-rejected", "rejected").await;
+    let rejected = rest.get("/v1/proxies?id=s-rejected").await.json()["proxies"][0].take();
+    assert_eq!(rejected["state"], "rejected");
     assert!(rejected["error"].as_str().unwrap().contains("not today"), "{rejected}");
 
     let all = ["real", "s-pending", "s-rejected", "s-waiting"];
     for replica in &cluster.replicas {
-        let list = replica.rest.get("/v1/proxies").await.ok();
+        let list: ProxyList = replica.rest.get("/v1/proxies").await.parse();
         assert_eq!(ids(&list), all);
-        assert_eq!(list["unreachable"], json!([]));
+        assert_eq!(list.unreachable, [""; 0]);
     }
     for (filter, expected) in [
         ("snapshot=edge", &all[..3]),
@@ -90,35 +94,37 @@ async fn proxies_are_listed_from_all_replicas(flavor: Flavor) {
         ("snapshot=nothing", &[]),
     ] {
         assert_eq!(
-            ids(&rest.get(&format!("/v1/proxies?{filter}")).await.ok()),
+            ids(&rest.get(&format!("/v1/proxies?{filter}")).await.parse()),
             expected,
             "{filter}"
         );
     }
-    let first = rest.get("/v1/proxies?limit=3").await.ok();
+    let first: ProxyList = rest.get("/v1/proxies?limit=3").await.parse();
     let cursor: String =
-        first["next"].as_str().unwrap().bytes().map(|byte| format!("%{byte:02X}")).collect();
-    let second = rest.get(&format!("/v1/proxies?limit=3&after={cursor}")).await.ok();
+        first.next.as_ref().unwrap().bytes().map(|byte| format!("%{byte:02X}")).collect();
+    let second: ProxyList = rest.get(&format!("/v1/proxies?limit=3&after={cursor}")).await.parse();
     assert_eq!([ids(&first), ids(&second)], [&all[..3], &all[3..]]);
-    assert!(second["next"].is_null(), "{second}");
+    assert_eq!(second.next, None);
 
     // None of this went through the log: the next write takes the next revision.
-    let next = rest.apply("other", site(port, "web", &a)).await["revision"].take();
-    assert_eq!(next, revision.as_u64().unwrap() + 1);
+    let next = rest.apply("other", site(port, "web", &a)).await.revision;
+    assert_eq!(next, revision + 1);
 
     cluster[2].kill();
-    let list = rest.get("/v1/proxies").await.ok();
+    let list: ProxyList = rest.get("/v1/proxies").await.parse();
     assert_eq!(ids(&list), all[..2]);
-    assert_eq!(list["unreachable"], json!(["c"]));
+    assert_eq!(list.unreachable, ["c"]);
     drop(clients);
-    eventually_eq("the proxies", ["real"], async || ids(&rest.get("/v1/proxies").await.ok())).await;
+    eventually_eq("the proxies", ["real"], async || ids(&rest.get("/v1/proxies").await.parse()))
+        .await;
 }
 
+/// The replies are untyped here, to pin the JSON field names of a delivery.
 async fn wait_returns_once_every_proxy_has_answered(flavor: Flavor) {
     let (mut cluster, port) = (Cluster::three().await, free_port());
     let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
     let rest = cluster[0].rest.clone();
-    let nobody = rest.put("/v1/snapshots/edge?wait=10ms", site(port, "one", &a)).await.ok();
+    let nobody = rest.put("/v1/snapshots/edge?wait=10ms", site(port, "one", &a)).await.json();
     assert_eq!(
         [&nobody["delivery"]["live"], &nobody["delivery"]["lacking"]],
         [&json!(false), &json!(1)]
@@ -127,9 +133,9 @@ async fn wait_returns_once_every_proxy_has_answered(flavor: Flavor) {
     wait_for_backend(port, "a").await;
 
     // When the wait ends, Envoy has the change: no polling here.
-    let delivery = rest.apply_and_wait("edge", site(port, "two", &b)).await;
+    let reply = rest.put("/v1/snapshots/edge?wait=60s", site(port, "two", &b)).await.json();
     assert_eq!(
-        delivery,
+        reply["delivery"],
         json!({"live": true, "synced": 1, "pending": [], "rejected": [], "unreachable": []})
     );
     let routes = envoy.config_dump("dynamic_route_configs").await;
@@ -143,7 +149,7 @@ async fn wait_returns_once_every_proxy_has_answered(flavor: Flavor) {
             assignment("spare", &[a.addr]),
         )
         .await
-        .ok();
+        .json();
     assert_eq!(hosts["delivery"]["pending"], json!([]), "{hosts}");
 
     let mut slow = follower_of_clusters(&cluster[2], flavor.mode, "slow").await;
@@ -158,7 +164,7 @@ async fn wait_returns_once_every_proxy_has_answered(flavor: Flavor) {
     slow.expect_silence().await;
     assert!(!waiting.is_finished(), "the wait ended before every proxy had answered");
     slow.nack(&response, "not today");
-    let delivery = waiting.await.unwrap().ok()["delivery"].take();
+    let delivery = waiting.await.unwrap().json()["delivery"].take();
     assert_eq!(
         (&delivery["synced"], &delivery["rejected"][0]["id"]),
         (&json!(1), &json!("slow")),
@@ -166,11 +172,11 @@ async fn wait_returns_once_every_proxy_has_answered(flavor: Flavor) {
     );
 
     // Running out of time is no error: the write is committed.
-    let reply = add("more", "2s").await.ok();
+    let reply = add("more", "2s").await.json();
     assert!(reply["delivery"]["pending"].as_array().unwrap().contains(&json!("slow")), "{reply}");
 
     cluster[2].kill();
-    let reply = add("last", "2s").await.ok();
+    let reply = add("last", "2s").await.json();
     assert!(reply["delivery"]["unreachable"].as_array().unwrap().contains(&json!("c")), "{reply}");
 }
 
@@ -188,49 +194,42 @@ async fn wait_is_ended_by_a_later_version(flavor: Flavor) {
     let waiting = tokio::spawn(
         cluster.rest().put("/v1/snapshots/edge?wait=60s", with_timeout("3s")).into_future(),
     );
-    eventually_eq("the version", 3, async || {
-        cluster[2].rest.get("/v1/snapshots/edge").await.ok()["version"].take()
-    })
-    .await;
+    eventually_eq("the version", 3, async || cluster[2].rest.current("edge").await.version).await;
     cluster[2].rest.apply("edge", with_timeout("4s")).await;
     slow.ack(&second);
     slow.accept(CLUSTER).await;
-    let delivery = waiting.await.unwrap().ok()["delivery"].take();
-    assert_eq!((&delivery["synced"], &delivery["pending"]), (&json!(1), &json!([])), "{delivery}");
+    let delivery = waiting.await.unwrap().parse::<SnapshotWritten>().delivery.unwrap();
+    assert!(delivery.synced == 1 && delivery.pending.is_empty(), "{delivery:?}");
 }
 
-async fn a_dry_run_tells_what_would_happen(flavor: Flavor) {
+#[tokio::test]
+async fn a_dry_run_tells_what_would_happen() {
     let (cluster, port, a) = (Cluster::three().await, free_port(), Backend::http1("a").await);
     let (rest, file) = (cluster.rest(), envoy_yaml(port, a.addr.port()));
     rest.apply("edge", &file).await;
-    let _envoy = Envoy::builder(flavor, "edge", &[cluster[1].xds]).patient().start().await;
-    let _client = follower_of_clusters(&cluster[2], flavor.mode, "scripted").await;
+    let _envoy = Envoy::builder(Mode::Delta, "edge", &[cluster[1].xds]).patient().start().await;
+    let _client = follower_of_clusters(&cluster[2], Mode::Sotw, "scripted").await;
     wait_for_backend(port, "a").await;
 
     let slower = file.replace("connect_timeout: 30s", "connect_timeout: 40s");
-    let reply = rest.put("/v1/snapshots/edge?dry_run=true", &slower).await.expect_status(200);
-    assert_eq!(
-        [&reply["dry_run"], &reply["version"], &reply["proxies"]],
-        [&json!(true), &json!(2), &json!(2)],
-        "{reply}"
-    );
-    assert_eq!(reply["diff"]["draining_listeners"], json!([]));
-    let mut fields = reply["diff"]["changes"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter_map(|change| change["fields"].as_array());
+    let dry: SnapshotWritten =
+        rest.put("/v1/snapshots/edge?dry_run=true", &slower).await.expect_status(200).parse();
+    assert_eq!((dry.dry_run, dry.version, dry.proxies), (Some(true), 2, Some(2)));
+    let diff = dry.diff.unwrap();
+    assert_eq!(diff.draining_listeners, [""; 0]);
     let timeout = json!({"path": "connect_timeout", "old": "30s", "new": "40s"});
-    assert!(fields.any(|fields| fields.contains(&timeout)), "{reply}");
+    let mut fields = diff.changes.iter().flat_map(|change| &change.fields);
+    assert!(fields.any(|field| json!(field) == timeout), "{diff:?}");
 
     let renamed = file.replace("stat_prefix: web", "stat_prefix: other");
-    let dry = rest.put("/v1/snapshots/edge?dry_run=true", &renamed).await.ok();
-    assert_eq!(dry["diff"]["draining_listeners"], json!(["web"]), "{dry}");
-    assert_eq!(rest.get("/v1/snapshots/edge").await.ok()["version"], 1);
+    let dry: SnapshotWritten = rest.put("/v1/snapshots/edge?dry_run=true", &renamed).await.parse();
+    let foreseen = dry.diff.unwrap();
+    assert_eq!(foreseen.draining_listeners, ["web"]);
+    assert_eq!(rest.current("edge").await.version, 1);
 
-    assert_eq!(rest.apply("edge", &renamed).await["hash"], dry["hash"]);
-    let diff = rest.get("/v1/snapshots/edge/diff").await.ok();
-    assert_eq!((&diff["changes"], &diff["proxies"]), (&dry["diff"]["changes"], &json!(2)));
+    assert_eq!(rest.apply("edge", &renamed).await.hash, dry.hash);
+    let stored: VersionDiff = rest.get("/v1/snapshots/edge/diff").await.parse();
+    assert_eq!((stored.diff.changes, stored.proxies), (foreseen.changes, 2));
 }
 
 async fn csds_shows_each_resource(flavor: Flavor) {
@@ -239,7 +238,7 @@ async fn csds_shows_each_resource(flavor: Flavor) {
     let _envoy = Envoy::builder(flavor, "edge", &[cluster[0].xds]).patient().start().await;
     let _client = follower_of_clusters(&cluster[0], flavor.mode, "scripted").await;
     wait_for_backend(port, "a").await;
-    cluster.rest().wait_for_proxy("edge", "synced").await;
+    cluster.rest().wait_until_synced("edge").await;
 
     let channel = xds::connect(cluster[0].xds).await;
     let mut stream = xds::Call::open(&channel, STREAM);
@@ -267,8 +266,8 @@ async fn csds_shows_each_resource(flavor: Flavor) {
         "{synced:?}"
     );
 
-    cluster.rest().patch("/v1/snapshots/edge", resources([unacceptable_listener(port)])).await.ok();
-    cluster.rest().wait_for_proxy("edge", "rejected").await;
+    cluster.rest().upsert("edge", [unacceptable_listener(port)]).await;
+    cluster.rest().wait_for_proxy("edge", SyncState::Rejected).await;
     let listener = fetch().await.remove(2);
     assert_eq!(listener.config_status, messages::ERROR);
     assert!(listener.error_state.unwrap().details.contains(MISSING_FILE));

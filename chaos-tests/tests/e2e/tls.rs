@@ -81,10 +81,7 @@ impl Secured {
             tunnel(&scratch, &admin.iter().map(|at| (*at, None)).collect::<Vec<_>>()).await;
         let rest: Vec<_> = entrances.into_iter().map(Rest::new).collect();
         for rest in &rest {
-            let leader = async || {
-                rest.get("/v1/cluster").try_send().await.ok()?.json["leader"].as_str().map(drop)
-            };
-            eventually("the replica knows a leader", leader).await;
+            eventually("the replica knows a leader", async || rest.leader().await).await;
         }
         Secured { replicas, xds, rest, _tunnel, scratch }
     }
@@ -112,8 +109,8 @@ async fn a_secured_cluster_configures_envoy_and_fails_over(flavor: Flavor) {
     let _envoy = cluster.envoy(flavor, "proxy-edge", "edge-1").await;
     wait_for_backend(port, "a").await;
 
-    let status = cluster.rest[0].wait_for_proxy("edge-1", "synced").await;
-    let used = ["a", "b", "c"].iter().position(|name| status["replica"] == *name).unwrap();
+    let status = cluster.rest[0].wait_until_synced("edge-1").await;
+    let used = ["a", "b", "c"].iter().position(|name| status.replica == *name).unwrap();
     let load = Load::start(port);
     load.wait_for_backend("a").await;
     cluster.replicas[used].kill();
@@ -159,7 +156,7 @@ async fn a_certificate_decides_which_snapshots_a_client_gets(flavor: Flavor) {
         Rest::new(edge).post("/v3/discovery:clusters", poll).await.expect_status(403);
     }
     let poll = |at| Rest::new(at).post("/v3/discovery:clusters", json!({"node": {"id": "edge"}}));
-    assert_eq!(poll(edge).await.ok()["resources"][0]["name"], "web");
+    assert_eq!(poll(edge).await.json()["resources"][0]["name"], "web");
     for at in [nobody, cluster.xds[0]] {
         assert!(!poll(at).try_send().await.is_ok_and(|reply| reply.is_ok()));
     }
@@ -222,12 +219,11 @@ async fn envoy_does_not_take_another_proxy_for_a_replica() {
     let port = parts[0]["address"]["socket_address"]["port_value"].as_u64().unwrap();
     cluster.rest[0].apply("edge", resources(parts)).await;
     let _pretender = cluster.envoy(Mode::Delta.into(), "proxy-edge", "edge-1").await;
-    cluster.rest[0].wait_for_proxy("edge-1", "synced").await;
+    cluster.rest[0].wait_until_synced("edge-1").await;
 
     cluster.xds = vec![loopback(port as u16)];
     let envoy = cluster.envoy(Mode::Delta.into(), "proxy-edge", "edge-2").await;
-    let failures =
-        async || envoy.stats("chancery_xds.ssl.fail_verify").await.values().sum::<u64>() > 0;
+    let failures = async || envoy.stat_sum("chancery_xds.ssl.fail_verify").await > 0;
     eventually("Envoy refuses the certificate", failures).await;
     assert_eq!(envoy.stat("cluster.chancery_xds.ssl.handshake").await, 0);
 }

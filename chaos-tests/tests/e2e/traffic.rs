@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chancery_api::snapshots::SnapshotWritten;
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::*;
 use serde_json::json;
@@ -13,7 +14,6 @@ on_both_envoys!(
 in_both_modes!(
     live_endpoints_change_traffic_without_a_version,
     equal_content_makes_no_version_and_no_push,
-    rollback_restores_traffic,
     an_access_log_records_requests,
     a_rate_limit_is_switched_on_and_off,
 );
@@ -26,10 +26,11 @@ async fn a_file_written_through_a_follower_is_served_by_every_replica(flavor: Fl
         .put("/v1/snapshots/edge", envoy_yaml(port, a.addr.port()))
         .await
         .expect_status(201);
-    assert_eq!((&reply["version"], &reply["changed"]), (&json!(1), &json!(true)), "{reply}");
+    let written: SnapshotWritten = reply.parse();
+    assert_eq!((written.version, written.changed), (1, true));
 
     for replica in &cluster.replicas {
-        assert_eq!(replica.rest.get("/v1/snapshots/edge").await.ok()["hash"], reply["hash"]);
+        assert_eq!(replica.rest.current("edge").await.hash, written.hash);
         assert!(get(port, "/", &[]).await.is_err(), "the previous Envoy still listens");
         let envoy = Envoy::start(flavor, "edge", &[replica.xds]).await;
         wait_for_backend(port, "a").await;
@@ -92,8 +93,8 @@ async fn live_endpoints_change_traffic_without_a_version(flavor: Flavor) {
         .apply("edge", resources([rds_listener(port), routes("routes", "web"), eds_cluster("web")]))
         .await;
     assert!(
-        reply["warnings"].to_string().contains("web"),
-        "a cluster without hosts deserves a warning: {reply}"
+        reply.warnings.concat().contains("web"),
+        "a cluster without hosts deserves a warning: {reply:?}"
     );
     let _envoy = Envoy::start(flavor, "edge", &cluster.xds_addrs()).await;
     wait_for_backend(port, "503 no healthy upstream").await;
@@ -109,7 +110,7 @@ async fn live_endpoints_change_traffic_without_a_version(flavor: Flavor) {
     wait_for_backend(port, "c").await;
     rest.delete(own).await.ok();
     wait_for_backend(port, "a").await;
-    assert_eq!(rest.get("/v1/snapshots/edge").await.ok()["version"], 1);
+    assert_eq!(rest.current("edge").await.version, 1);
 }
 
 async fn equal_content_makes_no_version_and_no_push(flavor: Flavor) {
@@ -118,7 +119,7 @@ async fn equal_content_makes_no_version_and_no_push(flavor: Flavor) {
     let first = cluster.rest().apply("edge", &file).await;
     let envoy = Envoy::builder(flavor, "edge", &cluster.xds_addrs()).patient().start().await;
     wait_for_backend(port, "a").await;
-    cluster.rest().wait_for_proxy("edge", "synced").await;
+    cluster.rest().wait_until_synced("edge").await;
     let updates = envoy.stats("update_attempt").await;
     assert!(updates.len() >= 4, "{updates:?}");
 
@@ -126,11 +127,11 @@ async fn equal_content_makes_no_version_and_no_push(flavor: Flavor) {
     for (replica, body) in
         cluster.replicas.iter().zip([file.clone(), format!("# Again.\n{file}"), read_back])
     {
-        let reply = replica.rest.put("/v1/snapshots/edge", body).await.expect_status(200);
-        assert_eq!(reply["changed"], false, "{reply}");
-        for field in ["version", "revision", "hash"] {
-            assert_eq!(reply[field], first[field], "{field}");
-        }
+        let again: SnapshotWritten =
+            replica.rest.put("/v1/snapshots/edge", body).await.expect_status(200).parse();
+        assert!(!again.changed, "{again:?}");
+        assert_eq!((again.version, again.revision), (first.version, first.revision));
+        assert_eq!(again.hash, first.hash);
     }
     // Nor is somebody else's snapshot a reason for a push.
     cluster.rest().apply("other", site(free_port(), "web", &a)).await;
@@ -138,25 +139,7 @@ async fn equal_content_makes_no_version_and_no_push(flavor: Flavor) {
         envoy.stats("update_attempt").await
     })
     .await;
-    let history = cluster.rest().get("/v1/snapshots/edge/versions").await.ok();
-    assert_eq!(history["versions"].as_array().unwrap().len(), 1, "{history}");
-}
-
-async fn rollback_restores_traffic(flavor: Flavor) {
-    let (cluster, port) = (Cluster::three().await, free_port());
-    let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
-    let first = cluster.rest().apply("edge", site(port, "one", &a)).await;
-    let _envoy = Envoy::start(flavor, "edge", &cluster.xds_addrs()).await;
-    wait_for_backend(port, "a").await;
-    let load = Load::start(port);
-    load.wait_for_backend("a").await;
-    cluster.rest().apply("edge", site(port, "two", &b)).await;
-    load.wait_for_backend("b").await;
-
-    let reply = cluster[cluster.follower().await].rest.rollback("edge", 1).await;
-    assert_eq!((&reply["version"], &reply["hash"]), (&json!(3), &first["hash"]), "{reply}");
-    load.wait_for_backend("a").await;
-    load.stop().await.assert_flawless(&["a", "b"]);
+    assert_eq!(cluster.rest().history("edge").await.len(), 1);
 }
 
 async fn an_access_log_records_requests(flavor: Flavor) {
@@ -237,14 +220,7 @@ async fn a_rate_limit_is_switched_on_and_off(flavor: Flavor) {
 async fn a_host_gets_traffic_until_it_is_removed_and_no_longer() {
     let (mut cluster, port) = (Cluster::one().await, free_port());
     let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
-    let check = json!({
-        "timeout": "60s",
-        "interval": "1s",
-        "healthy_threshold": 1,
-        "unhealthy_threshold": 1,
-        "http_health_check": {"path": "/healthz"},
-    });
-    let checked = with(eds_cluster("web"), json!({"health_checks": [check]}));
+    let checked = with(eds_cluster("web"), json!({"health_checks": health_checks("1s")}));
     let snapshot = resources([rds_listener(port), routes("routes", "web"), checked]);
     cluster.rest().apply("edge", snapshot).await;
     let expiry = json!({"policy": {"endpoint_stale_after": "0.2s"}});

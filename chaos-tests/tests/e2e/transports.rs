@@ -79,13 +79,13 @@ async fn follow_changes(flavor: Flavor, source: Value, edit: fn(&mut Value)) {
         envoy.runtime("cluster").await.as_deref() == Some("two")
     })
     .await;
-    eventually_eq("Envoy's clusters", ["secure", "two"], async || envoy.clusters().await).await;
+    envoy.wait_for_clusters(&["secure", "two"]).await;
     // A proxy that polls holds no stream, and so has no status.
     if source["api_config_source"]["api_type"] != "REST" {
-        cluster.rest().wait_for_proxy("edge", "synced").await;
+        cluster.rest().wait_until_synced("edge").await;
     }
     assert_eq!(envoy.rejections().await, 0);
-    assert_eq!(envoy.stats("init_fetch_timeout").await.values().sum::<u64>(), 0);
+    assert_eq!(envoy.stat_sum("init_fetch_timeout").await, 0);
 }
 
 #[tokio::test]
@@ -99,7 +99,7 @@ async fn an_unchanged_poll_gets_304_from_any_replica() {
     let version_of =
         |reply: &Value| reply.get("versionInfo").unwrap_or(&reply["version_info"]).clone();
 
-    let first = poll(0, &json!("")).await.ok();
+    let first = poll(0, &json!("")).await.json();
     assert_eq!(
         (&first["resources"][0]["@type"], &first["resources"][0]["name"]),
         (&json!(xds::CLUSTER), &json!("one"))
@@ -108,12 +108,8 @@ async fn an_unchanged_poll_gets_304_from_any_replica() {
     for replica in 0..3 {
         poll(replica, &version).await.expect_status(304);
     }
-    cluster
-        .rest()
-        .patch("/v1/snapshots/edge", resources([static_cluster("two", a.addr)]))
-        .await
-        .ok();
-    let second = poll(1, &version).await.expect_status(200);
+    cluster.rest().upsert("edge", [static_cluster("two", a.addr)]).await;
+    let second = poll(1, &version).await.expect_status(200).json();
     assert_eq!(second["resources"].as_array().unwrap().len(), 2, "{second}");
     assert_ne!(version_of(&second), version);
 

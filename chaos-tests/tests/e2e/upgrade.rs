@@ -2,14 +2,13 @@
 
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::*;
-use serde_json::json;
 
 async fn assert_equal_state(cluster: &Cluster) {
     eventually("all members have the same state", async || {
         let mut states = Vec::new();
         for replica in &cluster.replicas {
-            let state = replica.rest.get("/v1/cluster/hash").await.ok();
-            states.push((state["revision"].clone(), state["hash"].clone()));
+            let state = replica.rest.state_hash().await;
+            states.push((state.revision, state.hash));
         }
         if states.iter().all(|it| *it == states[0]) { Ok(()) } else { Err(states) }
     })
@@ -35,7 +34,7 @@ async fn members_are_replaced_under_traffic_and_writes() {
             writes += 1;
             for (name, port) in ["one", "two"].into_iter().zip(ports) {
                 let site = site(port, &format!("c{writes}"), &backends[writes % 2]);
-                assert_eq!(replica.rest.apply(name, site).await["version"], writes + 1);
+                assert_eq!(replica.rest.apply(name, site).await.version, writes as u64 + 1);
                 wait_for_backend(port, ["a", "b"][writes % 2]).await;
             }
         }
@@ -53,20 +52,17 @@ async fn members_are_replaced_under_traffic_and_writes() {
         assert_equal_state(&cluster).await;
         if !behind.is_empty() {
             let refusal = cluster[0].rest.post("/v1/snapshots/gone/undelete", "").await;
-            let refusal = refusal.expect_status(409);
-            assert!(refusal["detail"].as_str().unwrap().ends_with(behind), "{refusal}");
-            let state = cluster[0].rest.get("/v1/cluster").await.ok();
-            assert_eq!(
-                (&state["version"], &state["members"][2]["version"]),
-                (&json!(1), &json!(1))
-            );
+            let refusal = refusal.expect_status(409).problem();
+            assert!(refusal.detail.ends_with(behind), "{refusal:?}");
+            let status = cluster[0].rest.status().await;
+            assert_eq!((status.version, status.members[2].version), (1, Some(1)));
         }
     }
     for load in loads {
         load.stop().await.assert_flawless(&["a", "b"]);
     }
 
-    assert_eq!(cluster.rest().get("/v1/cluster").await.ok()["version"], 2);
+    assert_eq!(cluster.rest().status().await.version, 2);
     cluster.cli(["delete", "one", "--force"]).run().await.success();
     cluster.cli(["undelete", "one", "--wait"]).run().await.success();
     cluster.rest().get("/v1/snapshots/one/versions/1").await.ok();

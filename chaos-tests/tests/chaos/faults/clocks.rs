@@ -1,18 +1,14 @@
 //! Wall clocks that jump.
 
-use chancery_chaos_tests::eventually;
+use chancery_chaos_tests::eventually_eq;
 
 use super::leader_and_other;
 use crate::run::Run;
 
-/// Whether `cluster` at this member warns of its clock.
-async fn warns(run: &Run, member: usize, expected: bool) {
-    eventually(&format!("a warning of skew is {expected}"), async || {
-        let status = run.lab[member].status().await;
-        let is_warned = status["warnings"].to_string().contains("clock");
-        if status.is_object() && is_warned == expected { Ok(()) } else { Err(status) }
-    })
-    .await;
+/// Waits until this member starts or stops warning of clock skew.
+async fn wait_for_warning(run: &Run, member: usize, expected: bool) {
+    let warns = async || run.lab[member].warns_of("clock").await;
+    eventually_eq("the warning of clock skew", Some(expected), warns).await;
 }
 
 /// First a follower's, then the leader's, by a quarter of an hour or by days, and back again.
@@ -25,10 +21,10 @@ pub async fn jump(run: &mut Run) {
         let seconds = sign * if is_far { 9 * 86_400 } else { 900 };
         run.note(format!("the clock of {} jumps by {seconds} s", run.lab[member].name));
         run.lab[member].set_clock(seconds);
-        warns(run, member, true).await;
+        wait_for_warning(run, member, true).await;
         run.writes_pass(&run.lab.all()).await;
         run.changes_arrive().await;
         run.lab[member].set_clock(0);
-        warns(run, member, false).await;
+        wait_for_warning(run, member, false).await;
     }
 }

@@ -162,9 +162,9 @@ pub async fn fill_one_disk(run: &mut Run) {
     eventually("the member reports its full disk", async || {
         run.lab[member].disk().fill();
         crashes::pad(run, &others, 16 << 10).await;
-        let status = run.lab[member].status().await;
-        let mut members = status["members"].as_array().into_iter().flatten();
-        members.any(|it| it["name"] == run.lab[member].name && it["disk_full"] == true)
+        let mut members =
+            run.lab[member].status().await.into_iter().flat_map(|status| status.members);
+        members.any(|listed| listed.name == run.lab[member].name && listed.disk_full)
     })
     .await;
     run.writes_pass(&others).await;

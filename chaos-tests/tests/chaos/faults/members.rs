@@ -33,9 +33,9 @@ pub async fn expect_voters(lab: &Lab, voters: &[usize]) {
     for member in lab.all() {
         eventually(&format!("the voters are {}", lab.names(voters)), async || {
             let status = lab[member].status().await;
-            let members = status["members"].as_array().into_iter().flatten();
-            let voting = members.filter(|it| it["voter"] == true);
-            let mut names: Vec<_> = voting.filter_map(|it| it["name"].as_str()).collect();
+            let voting =
+                status.iter().flat_map(|status| &status.members).filter(|member| member.voter);
+            let mut names: Vec<_> = voting.map(|member| member.name.as_str()).collect();
             names.sort_unstable();
             if names.join(",") == lab.names(voters) { Ok(()) } else { Err(status) }
         })

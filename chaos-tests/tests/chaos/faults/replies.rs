@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chancery_api::snapshots::{Snapshot, SnapshotWritten};
 use chancery_chaos_tests::{Rest, config, eventually, loopback, stays_eq};
 
 use super::{leader_and_other, partitions};
@@ -27,8 +28,8 @@ pub async fn lose_reply_to_client(run: &mut Run) {
     let rollback =
         |rest: &Rest| rest.post(&format!("{path}/rollback"), "").header("idempotency-key", &path);
     let version = async || {
-        let read = async || ask(second.get(&path)).await?.json["version"].as_u64();
-        eventually("the snapshot is read", read).await
+        let read = async || ask(second.get(&path)).await?.parse_if_ok::<Snapshot>();
+        eventually("the snapshot is read", read).await.version.version
     };
     run.note(format!("lose the replies of {} to its clients", run.lab[follower].name));
     run.lab.network.drop_answers(&run.lab[follower].host, ADMIN_PORT);
@@ -43,7 +44,7 @@ pub async fn lose_reply_to_client(run: &mut Run) {
     })
     .await;
     assert_eq!(repeat.header("idempotent-replayed"), Some("true"));
-    assert_eq!(repeat.json["version"], 3);
+    assert_eq!(repeat.parse::<SnapshotWritten>().version, 3);
     partitions::heal(run).await;
     stays_eq("the version", 3, Duration::from_millis(500), version).await;
 }

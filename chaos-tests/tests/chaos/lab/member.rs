@@ -4,8 +4,8 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use chancery_api::cluster::Cluster as ClusterStatus;
 use chancery_chaos_tests::{Process, Rest, eventually, programs};
-use serde_json::Value;
 
 use super::dns::DOMAIN;
 use super::{Disk, Host, Layout, Stall, sandbox, tunnel};
@@ -128,9 +128,18 @@ impl Member {
         contents.any(|content| String::from_utf8_lossy(&content).contains(text))
     }
 
-    /// Its own `/v1/cluster`; `Null` if it does not answer.
-    pub async fn status(&self) -> Value {
-        ask(self.rest().get("/v1/cluster")).await.map(|reply| reply.json).unwrap_or_default()
+    /// The cluster's status as this member sees it; `None` if it does not answer.
+    pub async fn status(&self) -> Option<ClusterStatus> {
+        ask(self.rest().get("/v1/cluster")).await?.parse_if_ok()
+    }
+
+    pub async fn known_leader(&self) -> Option<String> {
+        self.status().await?.leader
+    }
+
+    /// Whether one of its warnings contains `words`; `None` if it does not answer.
+    pub async fn warns_of(&self, words: &str) -> Option<bool> {
+        Some(self.status().await?.warnings.iter().any(|warning| warning.contains(words)))
     }
 
     /// A metric without labels, named without its prefix.

@@ -196,9 +196,10 @@ impl Lab {
     /// Waits until these agree on one of themselves.
     pub async fn leader_among(&self, side: &[usize]) -> usize {
         eventually(&format!("{} agree on a leader", self.names(side)), async || {
-            let statuses = join_all(side.iter().map(|&it| self[it].status())).await;
-            let named: Vec<_> = statuses.iter().map(|status| status["leader"].clone()).collect();
-            let agreed = side.iter().find(|&&it| named.iter().all(|name| *name == self[it].name));
+            let named = join_all(side.iter().map(|&member| self[member].known_leader())).await;
+            let is_named_by_all =
+                |member: usize| named.iter().all(|name| name.as_ref() == Some(&self[member].name));
+            let agreed = side.iter().find(|&&member| is_named_by_all(member));
             agreed.copied().ok_or(named)
         })
         .await

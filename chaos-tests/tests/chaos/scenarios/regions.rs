@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use chancery_api::proxies::ProxyList;
 use chancery_chaos_tests::{Mode, config, eventually, loopback};
 
 use crate::faults::{crashes, members, partitions};
@@ -56,8 +57,11 @@ async fn cut_off_region() {
     members::expect_voters(&run.lab, &voters).await;
     run.add_envoy("roaming", roaming_port, Mode::Sotw, "in-north", Some("outside-north")).await;
     let is_at_home = async |run: &Run| {
-        let list = run.lab[learner].rest().get("/v1/proxies?id=roaming").await.json;
-        region.iter().any(|&it| list["proxies"][0]["replica"] == run.lab[it].name)
+        let reply = run.lab[learner].rest().get("/v1/proxies?id=roaming").await;
+        let proxy =
+            reply.parse_if_ok::<ProxyList>().and_then(|list| list.proxies.into_iter().next());
+        proxy
+            .is_some_and(|proxy| region.iter().any(|&member| proxy.replica == run.lab[member].name))
     };
     eventually("the Envoy prefers its region", async || is_at_home(&run).await).await;
 

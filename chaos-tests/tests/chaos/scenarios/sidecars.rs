@@ -26,7 +26,7 @@ async fn proxy(cluster: &Cluster, flavor: Flavor, role: &str) -> Envoy {
         format!("{:?}{}", flavor.release, role.replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
     let builder = Envoy::builder(flavor, &id, &cluster.xds_addrs()).bootstrap_flag(role);
     let envoy = builder.patient().start().await;
-    cluster.rest().wait_for_proxy(&id, "synced").await;
+    cluster.rest().wait_until_synced(&id).await;
     envoy
 }
 

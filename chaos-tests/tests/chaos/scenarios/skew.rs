@@ -25,7 +25,7 @@ async fn draining_listeners_keep_their_clusters() {
     idle.get("/", &[]).await.unwrap();
 
     behind.set_clock(-900);
-    let is_warned = async || behind.status().await["warnings"].to_string().contains("behind");
+    let is_warned = async || behind.warns_of("behind").await == Some(true);
     eventually("the cluster warns", is_warned).await;
     behind.rest().apply("edge", site(&new)).await;
     wait_for_backend(port, "new").await;

@@ -32,7 +32,7 @@ async fn wiped_member() {
 /// The other cluster has the higher term, so a member that listened to it would follow it.
 async fn foreign_cluster() {
     let mut run = Run::start(Layout::THREE).await;
-    let id = run.lab[0].status().await["id"].clone();
+    let id = run.lab[0].status().await.expect("the member answers").id;
     let foreign = [(); 3].map(|()| run.lab.add_host("elsewhere"));
     foreign.iter().for_each(|&it| run.lab[it].belongs = false);
     run.lab.found(&foreign).await;
@@ -59,7 +59,7 @@ async fn foreign_cluster() {
     run.lab.network.watch(&run.lab.hosts(&foreign), &run.lab.hosts(&[ours]));
     eventually("the other cluster calls", async || run.lab.network.watched() > 20).await;
     run.writes_pass(&run.lab.all()).await;
-    assert_eq!(run.lab[ours].status().await["id"], id);
+    assert_eq!(run.lab[ours].status().await.expect("the member answers").id, id);
     assert!(run.lab.all().contains(&run.lab.leader().await));
     run.finish().await;
 }

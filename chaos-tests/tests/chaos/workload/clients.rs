@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use chancery_api::cluster;
+use chancery_api::endpoints::EndpointsWritten;
+use chancery_api::snapshots::{Snapshot, SnapshotWritten};
 use chancery_chaos_tests::{Rest, config, loopback};
 use fastrand::Rng;
 
@@ -41,7 +44,7 @@ async fn read(shared: &Shared, rest: &Rest, member: &str, register: u8) -> Optio
     let reply = ask(rest.get(&format!("/v1/snapshots/register-{register}"))).await?;
     let (version, value) = match reply.status {
         200 => (
-            reply.json["version"].as_u64().expect("a snapshot has a version"),
+            reply.parse::<Snapshot>().version.version,
             marked(&reply.text).expect("a register has a value"),
         ),
         404 => (0, 0),
@@ -72,7 +75,7 @@ async fn write(
         }
         match attempt(request).await {
             (Outcome::Acknowledged, Some(reply)) => {
-                let version = reply.json["version"].as_u64().expect("a write has a version");
+                let version = reply.parse::<SnapshotWritten>().version;
                 return Some(Step::Wrote { value, if_version, version });
             }
             (_, Some(reply)) if reply.status == 412 => {
@@ -120,7 +123,7 @@ pub async fn enter(
         false => rest.put(&path, config::assignment(&name, &[loopback(1)])),
     };
     let (outcome, reply) = attempt(request).await;
-    let revision = reply.and_then(|reply| reply.json["revision"].as_u64());
+    let revision = reply.and_then(|reply| Some(reply.parse_if_ok::<EndpointsWritten>()?.revision));
     let (member, answered) = (member.to_owned(), shared.now());
     let write = LedgerWrite { name, deletes, member, sent, answered, outcome, revision };
     shared.history.lock().ledger.push(write.clone());
@@ -144,9 +147,8 @@ pub async fn sample_hash(
     patience: Duration,
 ) -> Option<u64> {
     let reply = tokio::time::timeout(patience, rest.get("/v1/cluster/hash").try_send()).await;
-    let json = reply.ok()?.ok()?.json;
-    let (epoch, revision) = (json["epoch"].as_u64()?, json["revision"].as_u64()?);
-    let (member, hash) = (member.to_owned(), json["hash"].as_str()?.to_owned());
+    let cluster::StateHash { epoch, revision, hash, .. } = reply.ok()?.ok()?.parse_if_ok()?;
+    let member = member.to_owned();
     shared.history.lock().hashes.push(StateHash { member, epoch, revision, hash });
     Some(revision)
 }

@@ -1,10 +1,11 @@
 //! Tokens, the audit trail and redaction, through the commands.
 
+use chancery_api::tokens::TokenCreated;
 use chancery_chaos_tests::xds::{Client, SECRET};
 use chancery_chaos_tests::*;
 
 use super::node::Node;
-use super::{has, offline, rows, run, words};
+use super::{has, offline, rows, words};
 
 #[tokio::test]
 async fn products_with_their_own_tokens() {
@@ -15,14 +16,14 @@ async fn products_with_their_own_tokens() {
     scratch.write("shop.json", config::resources([secret]).to_string());
 
     has(
-        &run(&cluster, "token create ci --role write").await.expect_code(1).stderr,
+        &cluster.run("token create ci --role write").await.expect_code(1).stderr,
         &["admin", "--force"],
     );
-    let boss = run(&cluster, "token create boss --role admin").await.success().stdout;
+    let boss = cluster.run("token create boss --role admin").await.success().stdout;
     scratch.write("boss", &boss);
-    has(&run(&cluster, "get").await.expect_code(1).stderr, &["needs a token", "--token-file"]);
+    has(&cluster.run("get").await.expect_code(1).stderr, &["needs a token", "--token-file"]);
     let create = "--token-file boss token create ci --role write --prefix shop --ttl 90d -o json";
-    let ci = run(&cluster, create).await.success().json()["token"].as_str().unwrap().to_owned();
+    let ci = cluster.run(create).await.success().parse::<TokenCreated>().token.unwrap();
     let with = |variable, value: &str, line: &str| {
         cluster.cli(words(line)).env(variable, value).current_dir(scratch.path()).run()
     };

@@ -3,11 +3,13 @@
 use std::cell::Cell;
 use std::os::unix::fs::PermissionsExt;
 
+use chancery_api::audit::AuditList;
+use chancery_api::snapshots::Snapshot;
 use chancery_chaos_tests::config::site;
 use chancery_chaos_tests::*;
 
 use super::node::Node;
-use super::{clusters, has, run};
+use super::{clusters, has};
 
 in_both_modes!(a_running_envoy_follows_a_cluster_that_is_restored_to_an_earlier_state);
 
@@ -27,14 +29,14 @@ async fn a_running_envoy_follows_a_cluster_that_is_restored_to_an_earlier_state(
         [Backend::http1("saved").await, Backend::http1("lost").await, Backend::http1("new").await];
     cluster.rest().apply("edge", site(port, "saved", &saved)).await;
     let envoy = Envoy::start(flavor, "edge", &cluster.xds_addrs()).await;
-    let before = run(&cluster, "backup -f saved.backup -o json").await.success().json();
+    let before = cluster.run("backup -f saved.backup -o json").await.success().json();
 
     // Envoy gets well ahead of every revision that the new cluster will reach here.
     for round in 0..10 {
         cluster.rest().apply("edge", site(port, &format!("lost-{round}"), &lost)).await;
     }
     wait_for_backend(port, "lost").await;
-    cluster.rest().wait_for_proxy("edge", "synced").await;
+    cluster.rest().wait_until_synced("edge").await;
     let load = Load::start(port);
     load.wait_for_backend("lost").await;
     cluster[0].kill();
@@ -43,22 +45,23 @@ async fn a_running_envoy_follows_a_cluster_that_is_restored_to_an_earlier_state(
         "restore -f saved.backup --name n --data-dir n --advertise-peer-addr {}",
         free_addr()
     );
-    let restored = run(&cluster, &restore).await.success();
+    let restored = cluster.run(&restore).await.success();
     let node =
         Node::spawn(cluster.scratch.path(), advice(&restored)[0], free_addr(), cluster[0].xds)
             .ready()
             .await;
     load.wait_for_backend("saved").await;
     let delivery = node.rest.apply_and_wait("edge", site(port, "new", &new)).await;
-    assert_eq!(delivery["rejected"], serde_json::json!([]));
+    assert!(delivery.rejected.is_empty(), "{delivery:?}");
     load.wait_for_backend("new").await;
     load.stop().await.assert_flawless(&["lost", "new", "saved"]);
     // In state of the world, the cluster that the backup lacks is kept by an update that fails.
     assert_eq!(envoy.rejections().await > 0, flavor.mode == Mode::Sotw);
 
-    let after = node.rest.get("/v1/cluster").await.ok();
-    assert!(after["id"] != before["cluster"] && after["epoch"].as_u64() > before["epoch"].as_u64());
-    assert_eq!(node.rest.get("/v1/snapshots/edge").await.ok()["version"], 2);
+    let after = node.rest.status().await;
+    assert_ne!(after.id, before["cluster"].as_str().unwrap());
+    assert!(after.epoch > before["epoch"].as_u64().unwrap());
+    assert_eq!(node.rest.current("edge").await.version, 2);
 }
 
 #[tokio::test]
@@ -75,7 +78,7 @@ async fn a_backup_under_writes_is_of_one_instant_and_a_failed_one_leaves_nothing
     let backup = async {
         eventually("writes are under way", async || written.get() > 5).await;
         let acknowledged = written.get();
-        let info = run(&cluster, "backup -f out/b -o json").await.success().json();
+        let info = cluster.run("backup -f out/b -o json").await.success().json();
         done.set(true);
         assert!(info["revision"].as_u64().unwrap() >= acknowledged);
         info
@@ -88,12 +91,12 @@ async fn a_backup_under_writes_is_of_one_instant_and_a_failed_one_leaves_nothing
         0o600
     );
 
-    has(&run(&cluster, "backup -f out/b --data-dir a").await.expect_code(1).stderr, &["in use"]);
-    has(&run(&cluster, "backup -f out").await.expect_code(2).stderr, &["not a regular file"]);
-    run(&cluster, "backup -f nowhere/b").await.expect_code(1);
+    has(&cluster.run("backup -f out/b --data-dir a").await.expect_code(1).stderr, &["in use"]);
+    has(&cluster.run("backup -f out").await.expect_code(2).stderr, &["not a regular file"]);
+    cluster.run("backup -f nowhere/b").await.expect_code(1);
     cluster[0].kill();
     has(
-        &run(&cluster, "backup -f out/b --retry-for 0s").await.expect_code(3).stderr,
+        &cluster.run("backup -f out/b --retry-for 0s").await.expect_code(3).stderr,
         &["--data-dir"],
     );
     assert_eq!(files(&cluster.scratch, "out"), ["b"]);
@@ -104,63 +107,62 @@ async fn a_backup_under_writes_is_of_one_instant_and_a_failed_one_leaves_nothing
     for damaged in [&whole[..whole.len() - 1], &flipped, b"resources: []", b""] {
         cluster.scratch.write("damaged", damaged);
         has(
-            &run(&cluster, "restore -f damaged --name n --data-dir n").await.expect_code(1).stderr,
+            &cluster.run("restore -f damaged --name n --data-dir n").await.expect_code(1).stderr,
             &["damaged"],
         );
     }
     has(
-        &run(&cluster, "restore -f out/b --name a --data-dir a").await.expect_code(1).stderr,
+        &cluster.run("restore -f out/b --name a --data-dir a").await.expect_code(1).stderr,
         &["empty"],
     );
     let restore =
         format!("restore -f out/b --name n --data-dir n --advertise-peer-addr {}", free_addr());
-    let restored = run(&cluster, &restore).await.success();
+    let restored = cluster.run(&restore).await.success();
     let node = Node::anywhere(&cluster.scratch, advice(&restored)[0]).ready().await;
-    let (web, revision) = (node.rest.get("/v1/snapshots/web").await.ok(), &info["revision"]);
-    assert_eq!(
-        (&web["version"], &web["resources"][0]["name"]),
-        (revision, &format!("c{revision}").into())
-    );
-    assert_eq!(node.rest.get("/v1/audit?limit=1").await.ok()["entries"][0]["version"], *revision);
-    assert_eq!(
-        node.rest.get("/v1/snapshots/web/versions/5").await.ok()["resources"][0]["name"],
-        "c5"
-    );
+    let revision = info["revision"].as_u64().unwrap();
+    for (path, version) in [("web", revision), ("web/versions/5", 5)] {
+        let web: Snapshot = node.rest.get(&format!("/v1/snapshots/{path}")).await.parse();
+        assert_eq!(web.version.version, version);
+        assert_eq!(web.resources[0]["name"], format!("c{version}"));
+    }
+    let audit: AuditList = node.rest.get("/v1/audit?limit=1").await.parse();
+    assert_eq!(audit.entries[0].version, Some(revision));
 }
 
 #[tokio::test]
 async fn the_way_back_from_a_lost_quorum() {
     let mut cluster = Cluster::three().await;
     cluster.rest().apply("web", clusters(&["kept"])).await;
-    let token = run(&cluster, "token create boss --role admin").await.success().stdout;
+    let token = cluster.run("token create boss --role admin").await.success().stdout;
     cluster.scratch.write("token", &token);
     let survivor = format!("--token-file token --server {}", cluster[0].admin);
-    run(&cluster, &format!("get web {survivor}")).await.success();
+    cluster.run(&format!("get web {survivor}")).await.success();
     cluster[1].kill();
     cluster[2].kill();
 
     eventually("the survivor has no leader", async || {
-        run(&cluster, &format!("cluster {survivor}")).await.success().stderr.contains("no leader")
+        cluster.run(&format!("cluster {survivor}")).await.success().stderr.contains("no leader")
     })
     .await;
     has(
-        &run(&cluster, &format!("backup -f b1 --retry-for 0s {survivor}"))
+        &cluster
+            .run(&format!("backup -f b1 --retry-for 0s {survivor}"))
             .await
             .expect_code(3)
             .stderr,
         &["--stale"],
     );
     let live =
-        run(&cluster, &format!("backup -f b1 --stale -o json {survivor}")).await.success().json();
+        cluster.run(&format!("backup -f b1 --stale -o json {survivor}")).await.success().json();
     cluster[0].kill();
-    let stopped = run(&cluster, "backup -f b2 --data-dir a -o json").await.success().json();
+    let stopped = cluster.run("backup -f b2 --data-dir a -o json").await.success().json();
     assert_eq!([&live["cluster"], &live["revision"]], [&stopped["cluster"], &stopped["revision"]]);
 
     let members = ["x", "y", "z"].map(|name| format!("{name}={}", free_addr())).join(",");
-    let restored =
-        run(&cluster, &format!("restore -f b2 --name x --data-dir x --initial-cluster {members}"))
-            .await
-            .success();
+    let restored = cluster
+        .run(&format!("restore -f b2 --name x --data-dir x --initial-cluster {members}"))
+        .await
+        .success();
     let mut nodes = Vec::new();
     // The empty ones first, which must not found a cluster of their own.
     for (index, line) in advice(&restored).into_iter().enumerate().rev() {
@@ -173,7 +175,7 @@ async fn the_way_back_from_a_lost_quorum() {
     x.rest.get("/v1/snapshots/web").await.expect_status(401);
     eventually("all three vote", async || {
         let list =
-            run(&cluster, &format!("member list --token-file token --server {}", x.admin)).await;
+            cluster.run(&format!("member list --token-file token --server {}", x.admin)).await;
         if list.stdout.matches(" yes ").count() == 3 { Ok(()) } else { Err(list) }
     })
     .await;
@@ -182,6 +184,6 @@ async fn the_way_back_from_a_lost_quorum() {
         "--token-file token --retry-for 60s --server {},{}",
         nodes[0].admin, nodes[1].admin
     );
-    has(&run(&cluster, &format!("get web {others}")).await.success().stdout, &["kept"]);
-    run(&cluster, &format!("delete web --if-version 1 {others}")).await.success();
+    has(&cluster.run(&format!("get web {others}")).await.success().stdout, &["kept"]);
+    cluster.run(&format!("delete web --if-version 1 {others}")).await.success();
 }

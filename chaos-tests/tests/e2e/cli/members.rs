@@ -2,16 +2,19 @@
 
 use std::cell::Cell;
 
+use chancery_api::cluster::Cluster as ClusterStatus;
+use chancery_api::endpoints::EndpointsWritten;
+use chancery_api::snapshots::SnapshotWritten;
 use chancery_chaos_tests::config::site;
 use chancery_chaos_tests::*;
 
 use super::node::{Node, wait_for_one_hash, wait_for_voters};
-use super::{clusters, has, rows, run};
+use super::{clusters, has, rows};
 
 /// Leadership may move by itself on a busy machine, which can refuse a command for the moment.
 async fn succeeds(cluster: &Cluster, line: &str) -> Output {
     eventually(line, async || {
-        let output = run(cluster, line).await;
+        let output = cluster.run(line).await;
         if output.code == Some(0) { Ok(output) } else { Err(output) }
     })
     .await
@@ -22,8 +25,8 @@ async fn a_cluster_of_one_grows_over_three_regions_and_shrinks() {
     let (cluster, port, backend) = (Cluster::one().await, free_port(), Backend::http1("one").await);
     let (scratch, first) = (&cluster.scratch, cluster[0].peer);
     cluster.rest().apply("edge", site(port, "app", &backend)).await;
-    has(&run(&cluster, "cluster").await.success().stderr, &["does not survive", "0 of 1 voters"]);
-    has(&run(&cluster, "member remove a").await.expect_code(1).stderr, &["voter"]);
+    has(&cluster.run("cluster").await.success().stderr, &["does not survive", "0 of 1 voters"]);
+    has(&cluster.run("member remove a").await.expect_code(1).stderr, &["voter"]);
 
     let join = format!(
         "serve --name b --data-dir b --region us --peer-addr {} --join {first}",
@@ -33,7 +36,7 @@ async fn a_cluster_of_one_grows_over_three_regions_and_shrinks() {
     wait_for_voters(cluster.rest(), &["a", "b"]).await;
     let added =
         succeeds(&cluster, &format!("member add c --peer-addr {} --learner", free_addr())).await;
-    assert_eq!(run(&cluster, "member promote c").await.expect_code(1).stdout, "");
+    assert_eq!(cluster.run("member promote c").await.expect_code(1).stdout, "");
     let advice = added.stderr.split_once("chancery ").unwrap().1.trim().replace("DIR", "c");
     let c = Node::anywhere(scratch, &format!("{advice} --region asia")).ready().await;
 
@@ -41,7 +44,7 @@ async fn a_cluster_of_one_grows_over_three_regions_and_shrinks() {
     let _envoy = Envoy::builder(Mode::Delta, "edge", &[c.xds]).patient().start().await;
     wait_for_backend(port, "one").await;
     eventually("c shows as a learner with a stream", async || {
-        let list = run(&cluster, "member list").await.success();
+        let list = cluster.run("member list").await.success();
         let row = &rows(&list)[2];
         if [row[1], row[2], row[5], row[6], row[7]] == ["learner", "asia", "no", "1", "ok"] {
             Ok(())
@@ -51,18 +54,18 @@ async fn a_cluster_of_one_grows_over_three_regions_and_shrinks() {
     })
     .await;
     has(
-        &run(&cluster, "cluster").await.success().stderr,
+        &cluster.run("cluster").await.success().stderr,
         &["asia (0 voters, 1 learner)", "1 of 2 voters"],
     );
-    run(&cluster, "member lead c").await.expect_code(1);
+    cluster.run("member lead c").await.expect_code(1);
 
     has(&succeeds(&cluster, "member promote c").await.stdout, &["Member c is", "a voter"]);
     has(&succeeds(&cluster, "member promote c").await.stdout, &["already"]);
-    has(&run(&cluster, "cluster").await.success().stderr, &["survives losing any one region"]);
+    has(&cluster.run("cluster").await.success().stderr, &["survives losing any one region"]);
     has(&succeeds(&cluster, "member lead c").await.stdout, &["The leader is"]);
     succeeds(&cluster, "member prefer-region us").await;
-    eventually_eq("the leader", "b", async || {
-        run(&cluster, "cluster -o json").await.success().json()["leader"].take()
+    eventually_eq("the leader", Some("b".to_owned()), async || {
+        cluster.run("cluster -o json").await.success().parse::<ClusterStatus>().leader
     })
     .await;
     succeeds(&cluster, "member prefer-region --none").await;
@@ -73,12 +76,12 @@ async fn a_cluster_of_one_grows_over_three_regions_and_shrinks() {
     has(&b.last_words().await, &["was removed from the cluster"]);
     has(&Node::anywhere(scratch, &join).last_words().await, &["was removed from the cluster"]);
     has(
-        &run(&cluster, "member remove b").await.expect_code(1).stderr,
+        &cluster.run("member remove b").await.expect_code(1).stderr,
         &["no member is named", "member list"],
     );
     let other = Backend::http1("two").await;
     scratch.write("two.json", site(port, "app", &other).to_string());
-    run(&cluster, "apply -f two.json --snapshot edge --retry-for 60s").await.success();
+    cluster.run("apply -f two.json --snapshot edge --retry-for 60s").await.success();
     wait_for_backend(port, "two").await;
 }
 
@@ -92,10 +95,10 @@ async fn a_wiped_member_is_refused_and_then_replaced() {
     std::fs::remove_dir_all(&cluster[2].data_dir).unwrap();
     cluster.leader().await;
     has(
-        &run(&cluster, "cluster").await.success().stderr,
+        &cluster.run("cluster").await.success().stderr,
         &["\"c\" cannot be reached", "one more voter"],
     );
-    has(&run(&cluster, "member remove b").await.expect_code(1).stderr, &["would lose quorum"]);
+    has(&cluster.run("member remove b").await.expect_code(1).stderr, &["would lose quorum"]);
 
     let serve = |folder: &str, how: &str| {
         Node::anywhere(
@@ -122,7 +125,7 @@ async fn a_wiped_member_is_refused_and_then_replaced() {
     cluster[0].kill();
     let through_it =
         format!("delete web --if-version 1 --retry-for 60s --server {}", replacement.admin);
-    run(&cluster, &through_it).await.success();
+    cluster.run(&through_it).await.success();
 }
 
 /// Each write is conditional on the one before, so one that was lost or applied twice fails too.
@@ -137,9 +140,9 @@ async fn no_write_fails_during_a_rolling_restart() {
             let apply = cli(format!(
                 "apply -f - --snapshot web --wait --min-proxies 0 --if-version {version} -o json"
             ));
-            let reply =
-                apply.stdin(clusters(&[&format!("c{version}")])).run().await.success().json();
-            assert_eq!(reply["version"], version + 1);
+            let reply: SnapshotWritten =
+                apply.stdin(clusters(&[&format!("c{version}")])).run().await.success().parse();
+            assert_eq!(reply.version, version + 1);
             written.set(version + 1);
         }
     };
@@ -200,8 +203,8 @@ async fn one_name_for_all_replicas_rides_out_restarts_and_a_freeze() {
         let output =
             command.args(super::words(&line)).output().await.expect("this test needs unshare");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let reply: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
-        assert_eq!((&reply["revision"], &reply["changed"]), (&written.get().into(), &true.into()));
+        let reply: EndpointsWritten = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!((reply.revision, reply.changed), (written.get(), true));
     };
     let caught_up = async |node: &Node| {
         let read =

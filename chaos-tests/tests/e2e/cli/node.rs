@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
+use chancery_api::cluster::MemberList;
 use chancery_chaos_tests::*;
-use serde_json::Value;
 
 pub struct Node {
     pub process: Process,
@@ -46,13 +46,9 @@ impl Node {
 /// Waits until these members, and no others, are reachable voters.
 pub async fn wait_for_voters(rest: &Rest, names: &[&str]) {
     eventually_eq("the voters", names, async || {
-        let members = rest.get("/v1/members").await.ok()["members"].take();
-        let up = members
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|it| it["voter"] == true && it["reachable"] == true);
-        up.map(|it| it["name"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
+        let members = rest.get("/v1/members").await.parse::<MemberList>().members;
+        let up = members.into_iter().filter(|member| member.voter && member.reachable);
+        up.map(|member| member.name).collect::<Vec<_>>()
     })
     .await;
 }
@@ -60,9 +56,9 @@ pub async fn wait_for_voters(rest: &Rest, names: &[&str]) {
 /// Waits until all hold the same state.
 pub async fn wait_for_one_hash(all: &[&Rest]) {
     eventually("the members' hashes are equal", async || {
-        let mut hashes: Vec<Value> = Vec::new();
+        let mut hashes = Vec::new();
         for rest in all {
-            hashes.push(rest.get("/v1/cluster/hash").await.ok()["hash"].take());
+            hashes.push(rest.state_hash().await.hash);
         }
         hashes.dedup();
         if hashes.len() == 1 { Ok(()) } else { Err(hashes) }

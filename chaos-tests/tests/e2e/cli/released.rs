@@ -1,7 +1,7 @@
 //! Data that a release has stored opens whole in this one. The files in `testdata` are never made again.
 
 use chancery_chaos_tests::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::node::Node;
 
@@ -16,7 +16,8 @@ async fn manifests_rollouts_and_a_freeze_of_format_1_are_read() {
     let restored = Cli::new(restore).current_dir(scratch.path()).run().await.success();
     let serve = restored.stdout.lines().find_map(|line| line.strip_prefix("  chancery ")).unwrap();
     let node = Node::anywhere(&scratch, serve).ready().await;
-    let get = async |path: &str| -> Value { node.rest.get(path).await.ok() };
+    // Untyped, so that the JSON field names are pinned along with the stored ones.
+    let get = async |path: &str| node.rest.get(path).await.json();
 
     assert_eq!(get("/v1/manifests").await["manifests"].as_array().unwrap().len(), 13);
     let route = get("/v1/manifests/httproute/shop/cart").await;

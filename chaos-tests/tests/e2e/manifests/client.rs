@@ -107,6 +107,11 @@ impl Call {
         tokio::time::timeout(DEADLINE, exchange).await.context("no answer")?
     }
 
+    /// Sends the request, which must reach an [`super::Echo`], and gives what that received.
+    pub async fn seen(&self) -> Seen {
+        self.send().await.unwrap().seen.expect("a backend answered")
+    }
+
     /// The backend's name if one answered 200. Else the status, `grpc` and gRPC's status, or `closed`.
     pub async fn outcome(&self) -> String {
         let Ok(reply) = self.send().await else { return "closed".to_owned() };

@@ -1,6 +1,6 @@
 //! Exit code 0 is true of a folder of manifests: nothing in it is passed over, and `--wait` means that it is served.
 
-use chancery_chaos_tests::{Mode, Output, free_port};
+use chancery_chaos_tests::{Mode, free_port};
 use serde_json::json;
 
 use super::*;
@@ -9,9 +9,7 @@ use super::*;
 async fn a_folder_is_applied_whole_and_served_or_the_command_fails() {
     let (world, port, web) = (World::start().await, free_port(), Echo::start("web").await);
     let scratch = &world.cluster.scratch;
-    let run = async |line: &str| -> Output {
-        world.cluster.cli(line.split(' ')).current_dir(scratch.path()).run().await
-    };
+    let run = async |line: &str| world.cluster.run(line).await;
     let route = |parent: &str| {
         let rules = "[{backendRefs: [{name: web, port: 80}]}]";
         api(

@@ -1,31 +1,29 @@
 //! The command line on manifests. `docs/manifests.md` is run too, and has the usual cases.
 
+use chancery_api::manifests::ManifestsWritten;
+use chancery_api::snapshots::Snapshot;
 use chancery_chaos_tests::*;
 
 use super::*;
 
 const EXAMPLE: &str = include_str!("../../../../examples/gateway-api.yaml");
 
-async fn run(cluster: &Cluster, line: &str) -> Output {
-    cluster.cli(line.split(' ')).current_dir(cluster.scratch.path()).run().await
-}
-
 #[tokio::test]
 async fn equal_input_gives_equal_bytes_offline_after_a_restart_and_after_a_restore() {
     let mut cluster = Cluster::one().await;
     cluster.scratch.write("shop.yaml", EXAMPLE);
     let rendered =
-        run(&cluster, "render -f shop.yaml --gateway infra/edge -o json").await.success().json();
-    run(&cluster, "apply -f shop.yaml").await.success();
-    let stored = run(&cluster, "get @gateway/infra/edge -o json").await.success().json();
+        cluster.run("render -f shop.yaml --gateway infra/edge -o json").await.success().json();
+    cluster.run("apply -f shop.yaml").await.success();
+    let stored = cluster.run("get @gateway/infra/edge -o json").await.success().json();
     for field in ["hash", "resources", "sources"] {
         assert_eq!(stored[field], rendered[field]);
     }
     assert_eq!(items(&rendered["endpoints"]).len(), 2);
-    assert_eq!(cluster.rest().apply("copy", &stored).await["hash"], stored["hash"]);
-    let objects = run(&cluster, "get manifests -o yaml").await.success().stdout;
+    assert_eq!(cluster.rest().apply("copy", &stored).await.hash, stored["hash"]);
+    let objects = cluster.run("get manifests -o yaml").await.success().stdout;
     cluster.scratch.write("all.yaml", &objects);
-    run(&cluster, "backup -f saved").await.success();
+    cluster.run("backup -f saved").await.success();
 
     for restores in [false, true] {
         cluster[0].kill();
@@ -36,12 +34,13 @@ async fn equal_input_gives_equal_bytes_offline_after_a_restart_and_after_a_resto
                 "--name {name} --data-dir {} --advertise-peer-addr {peer}",
                 data_dir.display()
             );
-            run(&cluster, &format!("restore -f saved {place}")).await.success();
+            cluster.run(&format!("restore -f saved {place}")).await.success();
         }
         cluster.restart_all().await;
-        let again = run(&cluster, "apply -f all.yaml --force -o json").await.success().json();
-        assert_eq!((&again["changed"], &again["counts"]["unchanged"]), (&false.into(), &7.into()));
-        assert_eq!(run(&cluster, "get manifests -o yaml").await.success().stdout, objects);
+        let again: ManifestsWritten =
+            cluster.run("apply -f all.yaml --force -o json").await.success().parse();
+        assert_eq!((again.changed, again.counts.unchanged), (false, 7));
+        assert_eq!(cluster.run("get manifests -o yaml").await.success().stdout, objects);
     }
 }
 
@@ -55,7 +54,7 @@ async fn errors_name_the_file_and_the_line_online_and_offline() {
     let misspelt = "apiVersion: v1\nkind: Service\nmetadata: {name: x}\nspec:\n  prots: []\n";
     cluster.scratch.write("c.yaml", misspelt);
     for command in ["apply", "diff", "validate", "render", "delete"] {
-        let output = run(&cluster, &format!("{command} -f in -f c.yaml")).await.expect_code(1);
+        let output = cluster.run(&format!("{command} -f in -f c.yaml")).await.expect_code(1);
         assert!(output.stderr.contains("c.yaml:5: Service"), "{output:?}");
     }
     let name = format!("shop/{}", "a".repeat(253));
@@ -64,11 +63,11 @@ async fn errors_name_the_file_and_the_line_online_and_offline() {
         gateway_class() + &gateway(&name, "listeners: [{name: a, port: 80, protocol: HTTP}]"),
     );
     for command in ["apply", "validate"] {
-        let output = run(&cluster, &format!("{command} -f long.yaml")).await.expect_code(1);
+        let output = cluster.run(&format!("{command} -f long.yaml")).await.expect_code(1);
         assert!(output.stderr.contains("253"), "{output:?}");
     }
-    run(&cluster, "get httproute").await.expect_code(1);
-    let applied = run(&cluster, "apply -f in").await.success();
+    cluster.run("get httproute").await.expect_code(1);
+    let applied = cluster.run("apply -f in").await.success();
     assert!(
         applied.stderr.contains("b.yaml:1") && applied.stderr.contains("Deployment"),
         "{applied:?}"
@@ -82,7 +81,7 @@ async fn errors_name_the_file_and_the_line_online_and_offline() {
         "bootstrap --node-id a --gateway a/b --node-cluster c",
         "bootstrap --node-id a --gateway edge",
     ] {
-        run(&cluster, line).await.expect_code(2);
+        cluster.run(line).await.expect_code(2);
     }
 }
 
@@ -90,19 +89,22 @@ async fn errors_name_the_file_and_the_line_online_and_offline() {
 async fn a_snapshot_that_is_named_like_a_kind_keeps_its_commands() {
     let cluster = Cluster::one().await;
     cluster.scratch.write("shop.yaml", EXAMPLE);
-    run(&cluster, "apply -f shop.yaml").await.success();
+    cluster.run("apply -f shop.yaml").await.success();
     cluster.rest().apply("gateway", config::envoy_yaml(10000, 8000)).await;
-    assert_eq!(run(&cluster, "get gateway -o json").await.success().json()["name"], "gateway");
-    let listed = run(&cluster, "get gateway -A -o json").await.success().json();
+    assert_eq!(
+        cluster.run("get gateway -o json").await.success().parse::<Snapshot>().name,
+        "gateway"
+    );
+    let listed = cluster.run("get gateway -A -o json").await.success().json();
     assert_eq!(listed["items"][0]["metadata"]["name"], "edge");
 
-    run(&cluster, "delete gateway --dry-run").await.expect_code(2);
-    run(&cluster, "delete gateway infra/edge --dry-run").await.success();
-    run(&cluster, "delete gateway").await.success();
-    run(&cluster, "delete gateway").await.expect_code(1);
-    run(&cluster, "get gateway edge -n infra").await.success();
-    run(&cluster, "delete -f shop.yaml").await.success();
-    run(&cluster, "delete -f shop.yaml").await.expect_code(1);
+    cluster.run("delete gateway --dry-run").await.expect_code(2);
+    cluster.run("delete gateway infra/edge --dry-run").await.success();
+    cluster.run("delete gateway").await.success();
+    cluster.run("delete gateway").await.expect_code(1);
+    cluster.run("get gateway edge -n infra").await.success();
+    cluster.run("delete -f shop.yaml").await.success();
+    cluster.run("delete -f shop.yaml").await.expect_code(1);
 }
 
 #[tokio::test]
@@ -132,7 +134,7 @@ spec:
         ("get vs", 0),
         ("get httproute --faulty", 0),
     ] {
-        let Output { stdout, stderr, .. } = run(&cluster, line).await.expect_code(code);
+        let Output { stdout, stderr, .. } = cluster.run(line).await.expect_code(code);
         let names_both = |it: &str| {
             it.contains("HTTPRoute shop/cart") && it.contains("VirtualService shop/old-cart")
         };

@@ -1,5 +1,8 @@
 //! What a write of manifests pushes, what proxies say back, and the roles that they ask for.
 
+use chancery_api::manifests::ManifestsWritten;
+use chancery_api::proxies::SyncState;
+use chancery_api::snapshots::SnapshotList;
 use chancery_chaos_tests::xds::{CLUSTER, Client};
 use chancery_chaos_tests::*;
 use serde_json::json;
@@ -30,8 +33,9 @@ async fn pushes(world: &World, file: &str) -> Vec<String> {
     const METRIC: &str = "chancery_xds_commit_to_send_seconds_count";
     let series = async || world.cluster.rest().get("/metrics").await.series(METRIC);
     let before = series().await;
-    let reply = world.cluster.rest().post("/v1/manifests?wait=60s", file).await.ok();
-    assert_eq!(reply["delivery"]["synced"], 1, "{reply}");
+    let reply: ManifestsWritten =
+        world.cluster.rest().post("/v1/manifests?wait=60s", file).await.parse();
+    assert_eq!(reply.delivery.unwrap().synced, 1);
     let after = series().await.into_iter();
     after
         .filter(|(labels, n)| before.get(labels).unwrap_or(&0) < n)
@@ -62,8 +66,7 @@ async fn a_change_pushes_only_the_types_that_it_affects(flavor: Flavor) {
     assert_eq!(moved, [r#"{lane="partial",type="endpoints"}"#]);
     call(&old, "/").until("two").await;
     assert_eq!(compilations().await, compiled);
-    let snapshot = world.cluster.rest().get("/v1/snapshots/%40gateway%2Fshop%2Fedge").await.ok();
-    assert_eq!(snapshot["version"], 1);
+    assert_eq!(world.cluster.rest().current("%40gateway%2Fshop%2Fedge").await.version, 1);
 
     assert_eq!(pushes(&world, &secret(&new)).await, [r#"{lane="partial",type="secret"}"#]);
     call(&new, "/").until("two").await;
@@ -82,7 +85,7 @@ async fn changing_one_of_5000_routes_fails_no_request() {
     let other = route("rNUMBER", "/rNUMBER", "rest");
     file.extend((1..5000).map(|n| other.replace("NUMBER", &n.to_string())));
     let first = route("root", "/", "one") + &service("shop/one", 80, &one);
-    assert_eq!(world.apply(&(file + &first)).await["warnings"], json!([]));
+    assert_eq!(world.apply(&(file + &first)).await.warnings, [""; 0]);
     let envoy = world.proxy(Mode::Delta, EDGE).await;
     Call::get(port, "test", "/r4999").until("one").await;
 
@@ -137,7 +140,7 @@ async fn a_proxy_gets_the_role_that_it_asks_for_once_objects_have_something_for_
     let ask = async |id: &str, role: &str| {
         let mut client = Client::connect(xds, Mode::Delta, id).await.in_cluster(role);
         client.subscribe_to_all(CLUSTER);
-        cluster.rest().wait_for_proxy(id, "waiting").await;
+        cluster.rest().wait_for_proxy(id, SyncState::Waiting).await;
         client
     };
     let mut sidecar = ask("sidecar", "@sidecar/new").await;
@@ -152,21 +155,21 @@ async fn a_proxy_gets_the_role_that_it_asks_for_once_objects_have_something_for_
     cluster.rest().post("/v1/manifests", file).await.ok();
     sidecar.accept(CLUSTER).await;
     more.accept(CLUSTER).await;
-    let listed = cluster.rest().get("/v1/snapshots").await.ok();
-    let names: Vec<_> = items(&listed["snapshots"]).iter().map(|it| &it["name"]).collect();
+    let listed: SnapshotList = cluster.rest().get("/v1/snapshots").await.parse();
+    let names: Vec<_> = listed.snapshots.iter().map(|snapshot| &snapshot.name).collect();
     assert_eq!(
         names,
         ["@selector/istio=ingress", "@selector/istio=ingress,zone=a", "@sidecar/new"]
     );
 
     let status =
-        cluster.rest().get("/v1/manifests/istio-gateway/shop/edge").await.ok()["status"].take();
+        cluster.rest().get("/v1/manifests/istio-gateway/shop/edge").await.json()["status"].take();
     assert_eq!(condition_in(&status, "Accepted").unwrap()["status"], "True");
 
     // It is kept up to date with nobody connected, until it is deleted.
     drop(sidecar);
     let service = object("v1", "Service", "shop/cart", json!({"spec": {"ports": [{"port": 80}]}}));
-    let reply = cluster.rest().post("/v1/manifests", service).await.ok();
-    assert!(items(&reply["snapshots"]).iter().any(|it| it["name"] == "@sidecar/new"), "{reply}");
+    let reply: ManifestsWritten = cluster.rest().post("/v1/manifests", service).await.parse();
+    assert!(reply.snapshots.iter().any(|snapshot| snapshot.name == "@sidecar/new"), "{reply:?}");
     cluster.cli(["delete", "@sidecar/new", "--force"]).run().await.success();
 }

@@ -133,7 +133,7 @@ async fn destination_rules_hash_limit_and_eject() {
         answers(call("/").header("x-user", "ann")).await == "a b"
     })
     .await;
-    let failed = call("/?responseCode=500").send().await.unwrap().seen.unwrap().backend;
+    let failed = call("/?responseCode=500").seen().await.backend;
     let other = if failed == "a" { "b" } else { "a" };
     eventually("the host that failed is left out", async || answers(call("/")).await == other)
         .await;

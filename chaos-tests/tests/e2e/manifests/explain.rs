@@ -93,7 +93,7 @@ async fn compare(
         for _ in 0..REQUESTS {
             let (call, question) = request(random, port);
             let path = format!("/v1/snapshots/{}/explain?{question}", role.replace('/', "%2F"));
-            let explained = world.cluster.rest().get(&path).await.ok();
+            let explained = world.cluster.rest().get(&path).await.json();
             let reply = call.send().await.unwrap();
             let context = format!("seed {seed}: {question}\n{explained}\n{reply:?}\n{routes}");
 

@@ -58,7 +58,7 @@ async fn a_request_passes_only_if_the_service_allows_it(flavor: Flavor) {
     let call = edge.get("/listed/a?b").header("x-user", "eve").header("x-other", "1");
     let call =
         call.header("x-echo-set-header", "x-user:ada,x-role:admin").header("authorization", "key");
-    let seen = call.post("hello").send().await.unwrap().seen.unwrap();
+    let seen = call.post("hello").seen().await;
     assert_eq!((&*seen.backend, &*seen.headers["x-user"]), ("two", "ada"));
     assert!(!seen.headers.contains_key("x-role"), "{seen:?}");
     let asked = &judge.seen("/check/listed/a?b")[0];
@@ -68,7 +68,7 @@ async fn a_request_passes_only_if_the_service_allows_it(flavor: Flavor) {
     clients_cannot_speak_for_the_service(&edge, &judge).await;
 
     // With no list the backend gets the service's headers, and still the client's whole body.
-    let seen = edge.get("/all").post("more than its answer").send().await.unwrap().seen.unwrap();
+    let seen = edge.get("/all").post("more than its answer").seen().await;
     assert_eq!([&seen.headers["x-backend"], &seen.headers["content-length"]], ["judge", "20"]);
     assert_eq!(judge.seen("/all")[0].headers["content-length"], "0");
     edge.get("/all").websocket().await.unwrap();
@@ -108,14 +108,14 @@ async fn clients_cannot_speak_for_the_service(edge: &Edge, judge: &Echo) {
     for (path, left) in
         [("/listed", &claims[4..]), ("/exchange", &[]), ("/open", &claims[4..]), ("/", &claims)]
     {
-        let seen = forged(path).send().await.unwrap().seen.unwrap();
+        let seen = forged(path).seen().await;
         for name in claims {
             assert_eq!(seen.headers.contains_key(name), left.contains(&name), "{name}: {seen:?}");
         }
     }
     assert_eq!(judge.seen("/exchange")[0].headers["authorization"], "eve");
     let exchanged = forged("/exchange").header("x-echo-set-header", "authorization:inner");
-    assert_eq!(exchanged.send().await.unwrap().seen.unwrap().headers["authorization"], "inner");
+    assert_eq!(exchanged.seen().await.headers["authorization"], "inner");
 }
 
 /// The service refuses each of these requests, and the rule for `/` leads to `one`.
@@ -148,7 +148,7 @@ async fn other_spellings_get_around_nothing(edge: &Edge) {
     let outcome = call("example.com", "/x/..;/all").outcome().await;
     assert!(["400", "401"].contains(&&*outcome), "{outcome}");
     for path in ["/projects/a%2Fb", "//x//all", "/x;all", "/allowed", "/x?to=//all/..%2F"] {
-        assert_eq!(edge.get(path).send().await.unwrap().seen.unwrap().path, path);
+        assert_eq!(edge.get(path).seen().await.path, path);
     }
 }
 

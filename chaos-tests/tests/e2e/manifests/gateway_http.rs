@@ -1,5 +1,6 @@
 //! HTTPRoutes and GRPCRoutes at a Gateway.
 
+use chancery_api::snapshots::Snapshot;
 use chancery_chaos_tests::{Flavor, Mode, Release, eventually, free_port};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -45,9 +46,11 @@ to: [{group: '', kind: Service, name: store}]";
     assert!(backend.seen("").is_empty());
     world.apply(&grant).await;
     expect("store", "True Accepted", "True ResolvedRefs").await;
-    let snapshot = world.cluster.rest().get("/v1/snapshots/%40gateway%2Finfra%2Fedge").await.ok();
+    let snapshot: Snapshot =
+        world.cluster.rest().get("/v1/snapshots/%40gateway%2Finfra%2Fedge").await.parse();
+    let sources = snapshot.sources.unwrap();
     for consent in ["namespace/-/team", "referencegrant/data/team"] {
-        assert!(items(&snapshot["sources"]).contains(&consent.into()), "{}", snapshot["sources"]);
+        assert!(sources.contains(&consent.into()), "{sources:?}");
     }
 
     world.apply(&team("no")).await;
@@ -91,7 +94,7 @@ rules:
     }
     assert!(edge.one.seen("/shop").iter().chain(&edge.two.seen("")).all(|seen| seen.http2));
     // The HTTPRoute has the same Service, and still speaks HTTP/1.1 to it.
-    assert!(!edge.get("/shop.Orders/Cancel").http2().send().await.unwrap().seen.unwrap().http2);
+    assert!(!edge.get("/shop.Orders/Cancel").http2().seen().await.http2);
 
     edge.world.delete("httproute/app/web").await;
     edge.get("/shop.OrdersToo/Get").grpc().until("grpc 12").await;
@@ -134,7 +137,7 @@ rules:
 
     let refused = edge.get("/limited");
     drop(edge.two);
-    let retries = async || edge.proxy.stats("two.*upstream_rq_retry$").await.values().sum::<u64>();
+    let retries = async || edge.proxy.stat_sum("two.*upstream_rq_retry$").await;
     let before = retries().await;
     eventually("a refused connection is retried", async || {
         refused.outcome().await != "two" && retries().await > before
@@ -295,11 +298,7 @@ async fn prefixes_are_replaced_by_whole_segments() {
         ]);
         edge.route("HTTPRoute", "paths", &format!("rules: {rules}")).await;
         for (sent, expected) in cases {
-            assert_eq!(
-                edge.get(sent).send().await.unwrap().seen.unwrap().path,
-                expected,
-                "{prefix} to {with}"
-            );
+            assert_eq!(edge.get(sent).seen().await.path, expected, "{prefix} to {with}");
             let redirect = edge.get(sent).method("POST").send().await.unwrap();
             assert_eq!(
                 redirect.headers["location"],

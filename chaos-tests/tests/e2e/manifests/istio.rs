@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use chancery_api::proxies::SyncState;
 use chancery_chaos_tests::{Envoy, Flavor, Load, Mode, Release, eventually, free_port};
 use serde_json::{Value, json};
 
@@ -93,8 +94,8 @@ async fn the_reference_example_splits_rewrites_retries_and_times_out() {
     let (world, port) = (World::start().await, free_port());
     let (v2, v3) = (Echo::start("v2").await, Echo::start("v3").await);
     let reply = world.apply(&bookinfo(port, &v2, &v3).concat()).await;
-    let [warning] = items(&reply["warnings"]) else { panic!("{reply}") };
-    assert!(warning.as_str().unwrap().contains("rewrites /reviews/x to //x"), "{warning}");
+    let [warning] = &reply.warnings[..] else { panic!("{reply:?}") };
+    assert!(warning.contains("rewrites /reviews/x to //x"), "{warning}");
     let envoy = world.proxy(Mode::Delta, INGRESS).await;
     let call = |path: &str| Call::get(port, HOST, path);
     call("/reviews").until("v3").await;
@@ -104,11 +105,11 @@ async fn the_reference_example_splits_rewrites_retries_and_times_out() {
     );
 
     for _ in 0..400 {
-        assert_eq!(call("/reviews?split").send().await.unwrap().seen.unwrap().path, "/?split");
+        assert_eq!(call("/reviews?split").seen().await.path, "/?split");
     }
     // 80 are expected, and the bounds are six standard deviations away.
     assert!((32..=128).contains(&v3.seen("split").len()), "{} of 400", v3.seen("split").len());
-    assert_eq!(call("/reviews/detail").send().await.unwrap().seen.unwrap().path, "//detail");
+    assert_eq!(call("/reviews/detail").seen().await.path, "//detail");
     assert_eq!(call("/ratings").outcome().await, "404");
     assert_eq!(Call::get(port, "other.example.com", "/reviews").outcome().await, "404");
     assert_eq!(
@@ -398,6 +399,6 @@ async fn a_file_that_a_proxy_lacks_keeps_no_other_certificate_from_it() {
         let host = format!("{name}.example.com");
         Call::get(port, &host, "/").tls(&host, &authority).until(outcome).await;
     }
-    let proxy = world.cluster.rest().wait_for_proxy("edge", "rejected").await;
-    assert!(proxy["error"].as_str().unwrap().contains("/lost/"), "{proxy}");
+    let proxy = world.cluster.rest().wait_for_proxy("edge", SyncState::Rejected).await;
+    assert!(proxy.error.as_ref().unwrap().contains("/lost/"), "{proxy:?}");
 }

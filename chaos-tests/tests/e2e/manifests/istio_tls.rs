@@ -74,7 +74,7 @@ async fn clients_are_admitted_by_their_own_authority_unless_revoked() {
 
     let forged =
         call("whole.web.test", &ada).header("x-forwarded-client-cert", "URI=spiffe://test/root");
-    let told = &forged.send().await.unwrap().seen.unwrap().headers["x-forwarded-client-cert"];
+    let told = &forged.seen().await.headers["x-forwarded-client-cert"];
     assert!(told.contains("URI=spiffe://test/ada") && !told.contains("test/root"), "{told}");
     let listeners = json!(proxy.config_dump("dynamic_listeners").await).to_string();
     assert!(listeners.contains(r#""stream_idle_timeout":"0s""#), "{listeners}");

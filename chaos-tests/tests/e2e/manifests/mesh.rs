@@ -47,17 +47,8 @@ async fn a_virtual_service_carries_traffic_until_it_leaves_its_host_to_a_gamma_r
     for host in ["web:81", "bare", "unknown"] {
         assert_eq!(proxied(host, "/").outcome().await, "404", "{host}");
     }
-    assert!(!proxied("bare:9000", "/").send().await.unwrap().seen.unwrap().http2);
-    assert!(
-        Call::get(PROXY_PORT, "bare:9000", "/a.B/C")
-            .grpc()
-            .send()
-            .await
-            .unwrap()
-            .seen
-            .unwrap()
-            .http2
-    );
+    assert!(!proxied("bare:9000", "/").seen().await.http2);
+    assert!(Call::get(PROXY_PORT, "bare:9000", "/a.B/C").grpc().seen().await.http2);
 
     let rules = "{hosts: [web], http: [
         {match: [{headers: {end-user: {exact: jason}}}], route: [{destination: {host: next}}]},
@@ -67,10 +58,10 @@ async fn a_virtual_service_carries_traffic_until_it_leaves_its_host_to_a_gamma_r
     jason.until("v2").await;
 
     let reply = world.apply(&gamma("shop/second", "/new")).await;
-    let warning = reply["warnings"].to_string();
+    let warning = reply.warnings.join("\n");
     assert!(
         warning.contains("HTTPRoute shop/second") && warning.contains("VirtualService shop/first"),
-        "{reply}"
+        "{warning}"
     );
     assert_eq!(
         world.condition("httproute/shop/second", "Conflicted").await,

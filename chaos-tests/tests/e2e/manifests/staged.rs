@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use chancery_api::manifests::ManifestsWritten;
 use chancery_chaos_tests::*;
 
 use super::delivery::{EDGE, edge, route};
 use super::*;
 
 const NAME: &str = "@gateway/shop/edge";
-const SNAPSHOT: &str = "/v1/snapshots/%40gateway%2Fshop%2Fedge";
+const ESCAPED_NAME: &str = "%40gateway%2Fshop%2Fedge";
 
 async fn apply(world: &World, file: String, flags: &[&str]) -> Output {
     world.cluster.cli(["apply", "-f", "-"]).args(flags).stdin(file).run().await
@@ -42,14 +43,14 @@ async fn a_policy_stages_a_route_change_and_the_last_good_side_keeps_its_hosts()
         xds::Client::connect(world.cluster[0].xds, Mode::Delta, "late").await.in_cluster(NAME);
     late.subscribe_to_all(xds::CLUSTER);
     late.accept(xds::CLUSTER).await;
-    world.cluster.rest().wait_for_proxy("late", "synced").await;
+    world.cluster.rest().wait_until_synced("late").await;
     let again = apply(&world, route("all", "/", "two"), &["--wait", "--timeout=1ms", "-ojson"])
         .await
         .expect_code(3);
     assert!(again.stdout.contains(r#""late""#), "{again:?}");
-    let again =
-        world.cluster.rest().post("/v1/manifests?wait=1ms", route("all", "/", "two")).await.ok();
-    assert!(items(&again["delivery"]["pending"]).contains(&"late".into()), "{again}");
+    let again = world.cluster.rest().post("/v1/manifests?wait=1ms", route("all", "/", "two")).await;
+    let delivery = again.parse::<ManifestsWritten>().delivery.unwrap();
+    assert!(delivery.pending.contains(&"late".into()), "{delivery:?}");
     world.apply(&endpoint_slice("shop/two", &[("", &one)])).await;
     world.apply(&endpoint_slice("shop/two", &[("", &two)])).await;
     drop(late);
@@ -88,7 +89,6 @@ async fn what_a_rollout_undid_is_not_released_by_accident() {
         .apply(&(listener(port) + &route("all", "/", "one") + &service("shop/one", 80, &backend)))
         .await;
     let _envoy = world.proxy(Mode::Delta, EDGE).await;
-    let version = async || world.cluster.rest().get(SNAPSHOT).await.ok()["version"].take();
 
     let taken = || listener(backend.addr.port());
     let undone =
@@ -99,7 +99,7 @@ async fn what_a_rollout_undid_is_not_released_by_accident() {
     apply(&world, service("shop/unrelated", 80, &backend), &["--wait", "--min-proxies=0"])
         .await
         .success();
-    assert_eq!(version().await, 3);
+    assert_eq!(world.cluster.rest().current(ESCAPED_NAME).await.version, 3);
 
     let unrelated = apply(&world, route("other", "/x", "one"), &["--wait"]).await.expect_code(1);
     assert!(

@@ -1,5 +1,6 @@
 //! A cluster of one, and what tests do to its objects. An id is `KIND/NAMESPACE/NAME`, as in the API's routes.
 
+use chancery_api::manifests::ManifestsWritten;
 use chancery_chaos_tests::{Cluster, DEADLINE, Envoy, Flavor};
 use serde_json::Value;
 
@@ -13,23 +14,24 @@ impl World {
     }
 
     /// Returns the reply once every connected proxy has taken the change.
-    pub async fn apply(&self, file: &str) -> Value {
-        let reply = self.cluster.rest().post(&waiting("/v1/manifests"), file).await.ok();
-        delivered(reply)
+    pub async fn apply(&self, file: &str) -> ManifestsWritten {
+        delivered(self.cluster.rest().post(&waiting("/v1/manifests"), file).await.parse())
     }
 
-    pub async fn delete(&self, id: &str) -> Value {
-        delivered(self.cluster.rest().delete(&waiting(&format!("/v1/manifests/{id}"))).await.ok())
+    pub async fn delete(&self, id: &str) -> ManifestsWritten {
+        delivered(
+            self.cluster.rest().delete(&waiting(&format!("/v1/manifests/{id}"))).await.parse(),
+        )
     }
 
     /// All the objects of a file.
-    pub async fn delete_all(&self, file: &str) -> Value {
-        delivered(self.cluster.rest().post(&waiting("/v1/manifests/delete"), file).await.ok())
+    pub async fn delete_all(&self, file: &str) -> ManifestsWritten {
+        delivered(self.cluster.rest().post(&waiting("/v1/manifests/delete"), file).await.parse())
     }
 
     /// With its status.
     pub async fn get(&self, id: &str) -> Value {
-        self.cluster.rest().get(&format!("/v1/manifests/{id}")).await.ok()
+        self.cluster.rest().get(&format!("/v1/manifests/{id}")).await.json()
     }
 
     /// Such as `False RefNotPermitted`, or `absent`: from its first parent or ancestor, or else from its own.
@@ -48,7 +50,7 @@ impl World {
         let id = role.trim_start_matches('-').replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let builder = Envoy::builder(flavor, &id, &self.cluster.xds_addrs()).bootstrap_flag(role);
         let envoy = builder.patient().start().await;
-        self.cluster.rest().wait_for_proxy(&id, "synced").await;
+        self.cluster.rest().wait_until_synced(&id).await;
         envoy
     }
 }
@@ -67,11 +69,9 @@ fn waiting(path: &str) -> String {
     format!("{path}?wait={}s&min_proxies=0", DEADLINE.as_secs())
 }
 
-fn delivered(reply: Value) -> Value {
-    let delivery = &reply["delivery"];
-    assert!(
-        items(&delivery["pending"]).is_empty() && items(&delivery["rejected"]).is_empty(),
-        "{reply}"
-    );
+fn delivered(reply: ManifestsWritten) -> ManifestsWritten {
+    if let Some(delivery) = &reply.delivery {
+        assert!(delivery.pending.is_empty() && delivery.rejected.is_empty(), "{reply:?}");
+    }
     reply
 }

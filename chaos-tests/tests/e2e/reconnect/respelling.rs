@@ -83,9 +83,8 @@ async fn whatever_is_named_comes_again(flavor: Flavor) {
     let envoy = Envoy::builder(flavor, "edge", &[relay.addr]).patient().start().await;
     wait_for_backend(site.ports[0], "a").await;
 
-    let serves_once_synced = async |version: &Value| {
-        let is_synced = |it: &Value| it["state"] == "synced" && it["version"] == *version;
-        rest.wait_for_proxy_where("edge", "is synced", is_synced).await;
+    let serves_once_synced = async |version: u64| {
+        rest.wait_for_version("edge", version).await;
         for gauge in
             ["listener_manager.total_listeners_warming", "cluster_manager.warming_clusters"]
         {
@@ -107,7 +106,7 @@ async fn whatever_is_named_comes_again(flavor: Flavor) {
         if while_away {
             relay.redirect(cluster[0].xds);
         }
-        serves_once_synced(&written["version"]).await;
+        serves_once_synced(written.version).await;
     }
     assert_eq!(envoy.rejections().await, 0);
 }

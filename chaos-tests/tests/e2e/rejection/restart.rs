@@ -1,30 +1,31 @@
 //! A proxy that starts while the current version is one that it rejects.
 
+use chancery_api::proxies::{Proxy, SyncState};
+use chancery_api::snapshots::SnapshotWritten;
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 in_both_modes!(it_gets_the_last_accepted_version, it_takes_the_version_once_it_can);
 
 async fn wait_for_marks(cluster: &Cluster, expected: &[u64]) {
     eventually_eq("the marked versions", expected, async || {
-        let list = cluster.rest().get("/v1/snapshots/edge/versions").await.ok();
-        let marked = list["versions"].as_array().unwrap().iter();
-        let marked = marked.filter(|it| it["rejected"]["proxy"] == "edge");
-        marked.map(|it| it["version"].as_u64().unwrap()).collect::<Vec<_>>()
+        let mut history = cluster.rest().history("edge").await;
+        history.retain(|listed| listed.rejected.as_ref().is_some_and(|mark| mark.proxy == "edge"));
+        history.iter().map(|listed| listed.version.version).collect::<Vec<_>>()
     })
     .await;
 }
 
 async fn assert_fell_back(cluster: &Cluster, port: u16, words: &str) {
     wait_for_backend(port, "a").await;
-    let has_fallen_back = |proxy: &Value| {
-        let error = proxy["error"].as_str().unwrap_or_default();
-        proxy["state"] == "rejected" && proxy["version"] == 1 && error.contains(words)
+    let has_fallen_back = |proxy: &Proxy| {
+        let error = proxy.error.as_deref().unwrap_or_default();
+        proxy.state == SyncState::Rejected && proxy.version == Some(1) && error.contains(words)
     };
     cluster.rest().wait_for_proxy_where("edge", "holds version 1", has_fallen_back).await;
-    let delivery = cluster.rest().get("/v1/snapshots/edge/delivery").await.ok();
-    assert_eq!((&delivery["synced"], &delivery["rejected"][0]["id"]), (&json!(0), &json!("edge")));
+    let delivery = cluster.rest().delivery("edge").await;
+    assert_eq!((delivery.synced, delivery.rejected[0].id.as_str()), (0, "edge"));
 }
 
 async fn it_gets_the_last_accepted_version(flavor: Flavor) {
@@ -33,7 +34,7 @@ async fn it_gets_the_last_accepted_version(flavor: Flavor) {
     let xds = cluster.xds_addrs();
     cluster.rest().apply("edge", site(port, "old", &a)).await;
     let mut envoy = Envoy::start(flavor, "edge", &xds).await;
-    cluster.rest().wait_for_proxy("edge", "synced").await;
+    cluster.rest().wait_until_synced("edge").await;
 
     let [mut bad_listener, mut bad_route] = [(); 2].map(|()| site_parts(port, "new", &b));
     bad_listener[0] = unacceptable_listener(port);
@@ -73,7 +74,7 @@ async fn it_gets_the_last_accepted_version(flavor: Flavor) {
     let diff = cluster.cli(["diff", "edge"]).run().await.expect_code(1).stdout;
     assert!(diff.contains("Version 4 was rejected by edge: "), "{diff}");
     let rollback = cluster.cli(["rollback", "edge", "--wait", "-o", "json"]).run().await;
-    assert_eq!(rollback.success().json()["restored_version"], 1);
+    assert_eq!(rollback.success().parse::<SnapshotWritten>().restored_version, Some(1));
     cluster.rest().apply("edge", site(port, "new", &b)).await;
     load.wait_for_backend("b").await;
     load.stop().await.assert_flawless(&["a", "b"]);

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use chancery_api::rollouts::{Rollout, RolloutState};
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::xds::{CLUSTER, Client};
 use chancery_chaos_tests::*;
@@ -83,26 +84,25 @@ async fn no_proxy_goes_backwards_or_gets_a_version_before_its_wave() {
         eventually("the stale replica turns them away", async || all()).await;
         cluster.restart_all().await;
     };
-    let members = |rollout: &Value, wave: usize| -> Vec<usize> {
-        let ids = rollout["waves"][wave]["sample"].as_array().unwrap().iter();
-        ids.map(|id| id.as_str().unwrap().parse().unwrap()).collect()
+    let members = |rollout: &Rollout, wave: usize| -> Vec<usize> {
+        rollout.waves[wave].sample.iter().map(|id| id.parse().unwrap()).collect()
     };
     hold(&[0, 1, 2, 3, 4, 5, 6, 7], false).await;
 
     // A stall of the machine must not pass for proxies that have vanished.
     let path = "/v1/snapshots/edge?rollout=1,5&bake=1h&tolerate=99%25";
     cluster.rest().put(path, version("staged")).await.ok();
-    until(&cluster[2].rest, "the first wave opens", |it| it["wave"] == 1).await;
+    until(&cluster[2].rest, "the first wave opens", |rollout| rollout.wave == 1).await;
     cluster[2].kill();
     cluster.leader().await;
     cluster.rest().post(&format!("{ROLLOUT}/promote?next=true"), "").await.ok();
-    let rollout = until(cluster.rest(), "the second wave opens", |it| it["wave"] == 2).await;
+    let rollout = until(cluster.rest(), "the second wave opens", |rollout| rollout.wave == 2).await;
     let touched = [members(&rollout, 0), members(&rollout, 1)].concat();
     hold(&touched, true).await;
     tempt(&mut cluster, &members(&rollout, 1)).await;
 
-    until(&cluster[2].rest, "the rollout goes on", |it| {
-        it["wave"] == 2 && it["state"] == "running"
+    until(&cluster[2].rest, "the rollout goes on", |rollout| {
+        rollout.wave == 2 && rollout.state == RolloutState::Running
     })
     .await;
     cluster[2].kill();
@@ -111,7 +111,7 @@ async fn no_proxy_goes_backwards_or_gets_a_version_before_its_wave() {
     hold(&touched, false).await;
     tempt(&mut cluster, &touched).await;
 
-    assert!(tasks.try_join_next().is_none() && (2..=5).contains(&touched.len()), "{rollout:#}");
+    assert!(tasks.try_join_next().is_none() && (2..=5).contains(&touched.len()), "{rollout:#?}");
     for n in 0..diaries.len() {
         let Diary { accepted, .. } = diary(n);
         assert!(accepted.is_sorted_by_key(|it| it.1), "{n}: {accepted:?}");

@@ -1,9 +1,12 @@
 //! Rollouts to scripted clients, which show exactly what is sent, and can fail on cue.
 
+use chancery_api::freeze::FreezeWritten;
+use chancery_api::rollouts::{RolloutState, WaveState};
+use chancery_api::snapshots::SnapshotWritten;
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::xds::{CLUSTER, Client, ENDPOINTS};
 use chancery_chaos_tests::*;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use tonic::Code;
 
@@ -32,11 +35,11 @@ async fn begin(cluster: &Cluster, mode: Mode) -> (Vec<Client>, String) {
     let mut clients = Vec::new();
     for n in 0..3 {
         clients.push(start(&cluster[n % cluster.replicas.len()], mode, &format!("p{n}")).await.0);
-        cluster.rest().wait_for_proxy(&format!("p{n}"), "synced").await;
+        cluster.rest().wait_until_synced(&format!("p{n}")).await;
     }
     cluster.rest().put("/v1/snapshots/edge?rollout=1,2&bake=1h", version("new")).await.ok();
-    let rollout = until(cluster.rest(), "the first wave opens", |it| it["wave"] == 1).await;
-    let canary = rollout["waves"][0]["sample"][0].as_str().unwrap().to_owned();
+    let rollout = until(cluster.rest(), "the first wave opens", |rollout| rollout.wave == 1).await;
+    let canary = rollout.waves[0].sample[0].clone();
     clients.swap(0, canary[1..].parse().unwrap());
     (clients, canary)
 }
@@ -49,13 +52,12 @@ async fn both_sides_are_served_even_without_a_quorum(Flavor { mode, .. }: Flavor
     clients[0].accept(CLUSTER).await;
     cluster
         .rest()
-        .wait_for_proxy_where(&canary, "is in its wave", |it| it["wave"] == 1 && it["version"] == 2)
+        .wait_for_proxy_where(&canary, "is in its wave", |proxy| {
+            (proxy.wave, proxy.version) == (Some(1), Some(2))
+        })
         .await;
-    let delivery = cluster.rest().get("/v1/snapshots/edge/delivery").await.ok();
-    assert_eq!(
-        (&delivery["synced"], delivery["pending"].as_array().unwrap().len()),
-        (&json!(1), 2)
-    );
+    let delivery = cluster.rest().delivery("edge").await;
+    assert_eq!((delivery.synced, delivery.pending.len()), (1, 2));
 
     for client in &mut clients {
         client.subscribe(ENDPOINTS, &["live"]);
@@ -88,14 +90,11 @@ async fn a_canary_that_restarts_or_is_silent_fails(Flavor { mode, .. }: Flavor) 
     clients.remove(0).accept(CLUSTER).await;
     let restarted = start(&cluster[0], mode, &canary).await;
     let rollout = ended(cluster.rest()).await;
-    assert_eq!([&rollout["cause"], &rollout["proxy"]], ["restarted", &canary]);
+    assert_eq!([rollout.cause.unwrap(), rollout.proxy.unwrap()], ["restarted", &canary]);
     drop((clients, restarted));
 
     // The undo is accepted, which a wait must not take for the version being live.
-    eventually_eq("the proxies", json!([]), async || {
-        cluster.rest().get("/v1/proxies").await.ok()["proxies"].clone()
-    })
-    .await;
+    eventually_eq("the number of proxies", 0, async || cluster.rest().proxies().await.len()).await;
     let (mut mute, _) = start(&cluster[0], mode, "mute").await;
     let write =
         cluster.rest().put("/v1/snapshots/edge?rollout=1&patience=1s&wait=1m", version("new"));
@@ -107,15 +106,13 @@ async fn a_canary_that_restarts_or_is_silent_fails(Flavor { mode, .. }: Flavor) 
             mute.accept(CLUSTER).await;
         }
     };
-    let reply = tokio::select! {
-        reply = async { write.await.ok() } => reply,
+    let reply: SnapshotWritten = tokio::select! {
+        reply = async { write.await.parse() } => reply,
         reply = answer_late => reply,
     };
-    assert_eq!(
-        [&reply["rollout"]["cause"], &reply["delivery"]["rejected"][0]["id"]],
-        ["silent", "mute"]
-    );
-    assert_eq!(reply["delivery"]["synced"], 0);
+    assert_eq!(reply.rollout.unwrap().cause.unwrap(), "silent");
+    let delivery = reply.delivery.unwrap();
+    assert_eq!((delivery.synced, delivery.rejected[0].id.as_str()), (0, "mute"));
     let counted = r#"chancery_rollouts_ended_total{cause="silent",state="reverted"} 1"#;
     eventually("it is counted", async || {
         cluster.rest().get("/metrics").await.text.contains(counted)
@@ -127,17 +124,17 @@ async fn a_canary_that_restarts_or_is_silent_fails(Flavor { mode, .. }: Flavor) 
 async fn an_operator_takes_a_paused_rollout_through_a_region_and_a_freeze() {
     let cluster = Cluster::one().await;
     let rest = cluster.rest();
-    let run = async |line: &str| cluster.cli(line.split(' ')).run().await;
+    let run = async |line: &str| cluster.run(line).await;
     rest.apply("edge", version("old")).await;
     let mut envoys = Vec::new();
     for region in ["eu", "us"] {
         let builder = Envoy::builder(Mode::Delta, region, &cluster.xds_addrs()).patient();
         envoys.push(builder.node_cluster("edge").region(region).start().await);
-        rest.wait_for_proxy(region, "synced").await;
+        rest.wait_until_synced(region).await;
     }
     run("rollout policy edge --waves region:us --bake 1h").await.success();
     rest.apply("edge", version("new")).await;
-    until(rest, "the region bakes", |it| it["waves"][0]["state"] == "baking").await;
+    until(rest, "the region bakes", |rollout| rollout.waves[0].state == WaveState::Baking).await;
     assert_eq!(
         [envoys[0].clusters().await, envoys[1].clusters().await]
             .map(|it| it.contains(&"new".into())),
@@ -147,21 +144,22 @@ async fn an_operator_takes_a_paused_rollout_through_a_region_and_a_freeze() {
     run("rollout status edge --wait --timeout 1ms").await.expect_code(3);
 
     run("rollout promote edge --next --if-wave 1").await.success();
-    let rollout = until(rest, "the last wave opens", |it| it["wave"] == 2).await;
+    let rollout = until(rest, "the last wave opens", |rollout| rollout.wave == 2).await;
     run("rollout promote edge --next --if-wave 1").await.expect_code(1);
-    assert_eq!(
-        [&rollout["state"], &rollout["waves"][1]["sample"]],
-        [&json!("paused"), &json!(["eu"])]
-    );
+    assert_eq!(rollout.state, RolloutState::Paused);
+    assert_eq!(rollout.waves[1].sample, ["eu"]);
     run("rollout resume edge").await.success();
     run("rollout promote edge").await.success();
     run("rollout status edge --wait").await.success();
-    eventually_eq("the clusters in eu", ["live", "new"], async || envoys[0].clusters().await).await;
+    envoys[0].wait_for_clusters(&["live", "new"]).await;
 
     // Idle proxies pass, but not under a freeze.
     rest.put("/v1/snapshots/edge?bake=1s", version("newer")).await.ok();
-    let frozen = rest.put("/v1/freeze", "").await.ok()["revision"].clone();
-    until(rest, "it waits", |it| it["waiting_for"] == "the freeze to be lifted").await;
+    let frozen = rest.put("/v1/freeze", "").await.parse::<FreezeWritten>().revision;
+    until(rest, "it waits", |rollout| {
+        rollout.waiting_for.as_deref() == Some("the freeze to be lifted")
+    })
+    .await;
     run("freeze lift --if-revision 1").await.expect_code(1);
     run(&format!("freeze lift --if-revision {frozen}")).await.success();
     run("rollout status edge --wait").await.success();
@@ -170,7 +168,7 @@ async fn an_operator_takes_a_paused_rollout_through_a_region_and_a_freeze() {
 #[tokio::test]
 async fn a_rollout_that_comes_out_of_a_backup_is_undone() {
     let mut cluster = Cluster::one().await;
-    let good = cluster.rest().apply("edge", version("old")).await["hash"].clone();
+    let good = cluster.rest().apply("edge", version("old")).await.hash;
     let _clients = begin(&cluster, Mode::Delta).await;
     let (file, folder) = (cluster.scratch.join("saved.backup"), cluster[0].data_dir.clone());
     cluster.cli(["backup", "-f"]).arg(&file).run().await.success();
@@ -180,8 +178,8 @@ async fn a_rollout_that_comes_out_of_a_backup_is_undone() {
         ["restore", "--name", "a", "--advertise-peer-addr", &cluster[0].peer.to_string(), "-f"];
     Cli::new(restore).arg(file).arg("--data-dir").arg(folder).run().await.success();
     cluster.restart_all().await;
-    assert_eq!(ended(cluster.rest()).await["cause"], "restored");
-    assert_eq!(cluster.rest().get("/v1/snapshots/edge").await.ok()["hash"], good);
+    assert_eq!(ended(cluster.rest()).await.cause.unwrap(), "restored");
+    assert_eq!(cluster.rest().current("edge").await.hash, good);
 }
 
 /// The revision in the version of the clusters that a proxy starts with.
@@ -202,7 +200,7 @@ async fn versions_say_when_a_rollout_reached_everyone_long_after_it() {
     clients[0].accept(CLUSTER).await;
     assert_eq!(revision_at_start(replica, "late").await, 1);
     rest.post(&format!("{ROLLOUT}/promote"), "").await.ok();
-    let promoted = rest.get("/v1/cluster").await.ok()["revision"].as_u64().unwrap();
+    let promoted = rest.status().await.revision;
     assert_eq!(revision_at_start(replica, "late").await, promoted);
 
     let mut again = Client::connect(replica.xds, Mode::Sotw, &canary)

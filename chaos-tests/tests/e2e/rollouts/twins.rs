@@ -1,8 +1,9 @@
 //! Rollouts to real Envoys that share a node id and a host.
 
+use chancery_api::proxies::ProxyList;
+use chancery_api::rollouts::Rollout;
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::*;
-use serde_json::Value;
 
 use super::{Proxy, ROLLOUT, ended, until, version};
 
@@ -26,10 +27,9 @@ async fn a_wave_takes_processes_and_keeps_them_when_they_move() {
         count
     };
     let canaries = async |rest: &Rest| {
-        let list = rest.get("/v1/proxies?state=synced").await.ok()["proxies"].take();
-        let mut list = list.as_array().unwrap().clone();
+        let mut list = rest.get("/v1/proxies?state=synced").await.parse::<ProxyList>().proxies;
         let are_all_there = list.len() == 3;
-        list.retain(|it| it["wave"] == 1 && are_all_there);
+        list.retain(|proxy| proxy.wave == Some(1) && are_all_there);
         list
     };
 
@@ -39,20 +39,20 @@ async fn a_wave_takes_processes_and_keeps_them_when_they_move() {
     let bad = version(&[to_failing], &[("two", &[failing.addr])]);
     cluster.rest().put("/v1/snapshots/edge?rollout=1&bake=1h", bad).await.ok();
     let rollout = ended(cluster.rest()).await;
-    assert_eq!(rollout["cause"], "errors", "{rollout:#}");
+    assert_eq!(rollout.cause.as_deref(), Some("errors"), "{rollout:#?}");
     assert_eq!(fleet.iter().filter(|(load, _)| load.tally().failed() > 0).count(), 1);
     eventually_eq("the Envoys with the bad version", 0, &touched).await;
 
     let good = version(&[route("/", "two")], &[("two", &[a.addr])]);
     cluster.rest().put("/v1/snapshots/edge?rollout=1&bake=1h", good).await.ok();
-    let is_baking = |it: &Value| it["waiting_for"] == "wave 1 to bake";
+    let is_baking = |rollout: &Rollout| rollout.waiting_for.as_deref() == Some("wave 1 to bake");
     until(cluster.rest(), "the canary has the version", is_baking).await;
     let before =
         eventually("one is in the wave", async || canaries(cluster.rest()).await.pop()).await;
-    let home = cluster.position(before["replica"].as_str().unwrap());
+    let home = cluster.position(&before.replica);
     cluster[home].kill();
     let after = eventually("it is back", async || canaries(cluster.rest()).await.pop()).await;
-    assert_ne!(before["process"], after["process"]);
+    assert_ne!(before.process, after.process);
     until(cluster.rest(), "it is recognised", is_baking).await;
     assert_eq!(touched().await, 1);
 

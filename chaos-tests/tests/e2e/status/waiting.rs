@@ -1,8 +1,9 @@
 //! What it takes for `--wait` to succeed, with Envoys that share their node id.
 
+use chancery_api::snapshots::SnapshotWritten;
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::*;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 /// Writes a version with a cluster of that name through one replica, and waits.
 async fn apply(replica: &Replica, cluster: &str, flags: &str) -> Output {
@@ -11,8 +12,9 @@ async fn apply(replica: &Replica, cluster: &str, flags: &str) -> Output {
     Cli::new(line.split(' ')).stdin(file).run().await
 }
 
+/// Untyped, to pin the JSON field names of the counts.
 async fn counts(replica: &Replica) -> Value {
-    replica.rest.get("/v1/proxies/counts").await.ok()
+    replica.rest.get("/v1/proxies/counts").await.json()
 }
 
 #[tokio::test]
@@ -65,12 +67,9 @@ async fn a_wait_accounts_for_every_process_whichever_replica_is_asked() {
     fails_at(&cluster[doomed]).await;
 
     relay.redirect(cluster[third].xds);
-    let reply =
-        apply(&cluster[doomed], "three", &format!("{IN_TIME} -o json")).await.success().json();
-    assert_eq!(
-        [&reply["delivery"]["live"], &reply["delivery"]["synced"]],
-        [&json!(true), &json!(2)]
-    );
+    let output = apply(&cluster[doomed], "three", &format!("{IN_TIME} -o json")).await.success();
+    let delivery = output.parse::<SnapshotWritten>().delivery.unwrap();
+    assert_eq!((delivery.live, delivery.synced), (true, 2));
     for envoy in envoys {
         assert!(envoy.clusters().await.contains(&"three".to_owned()));
     }

@@ -73,10 +73,7 @@ impl Renewal {
 
     async fn renew_in_every_way(&self) {
         let (scratch, rest) = (&self.cluster.scratch, &self.cluster.rest[0]);
-        let listed = async || {
-            let proxy = rest.wait_for_proxy("edge", "synced").await;
-            proxy["certificate_expires"].as_str().unwrap().to_owned()
-        };
+        let listed = async || rest.wait_until_synced("edge").await.certificate_expires.unwrap();
         let first = listed().await;
         self.expect_days(365).await;
 

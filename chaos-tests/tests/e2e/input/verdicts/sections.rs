@@ -30,7 +30,7 @@ async fn internal_listeners_large_expressions_and_bare_file_names_are_served() {
     }});
     cluster.rest().apply("edge", file).await;
     wait_for_backend(port, "a").await;
-    cluster.rest().wait_for_proxy("edge", "synced").await;
+    cluster.rest().wait_until_synced("edge").await;
     assert_eq!(
         (envoy.stat("sds.ca.update_success").await > 0, envoy.rejections().await),
         (true, 0)

@@ -1,5 +1,7 @@
 //! Changes of a listener's sockets, through Chancery to a running Envoy.
 
+use chancery_api::proxies::SyncState;
+use chancery_api::snapshots::SnapshotWritten;
 use chancery_chaos_tests::*;
 use serde_json::{Value, json};
 
@@ -47,9 +49,10 @@ async fn what_a_running_envoy_rejects_is_refused_and_what_it_rebinds_is_told() {
         let counts = async || {
             (envoy.stat("listener_manager.lds.update_success").await, envoy.rejections().await)
         };
-        rest.wait_for_proxy("edge", "synced").await;
+        rest.wait_until_synced("edge").await;
         let earlier = counts().await;
-        let forced = rest.put(&format!("{PATH}?force=true"), file(&after)).await.ok();
+        let forced: SnapshotWritten =
+            rest.put(&format!("{PATH}?force=true"), file(&after)).await.parse();
         let now = eventually("Envoy has answered", async || {
             Some(counts().await).filter(|it| *it != earlier)
         })
@@ -57,16 +60,18 @@ async fn what_a_running_envoy_rejects_is_refused_and_what_it_rebinds_is_told() {
         assert_eq!(look.status == 409, now.1 > earlier.1, "{after}: {}", look.text);
         if look.status == 409 {
             refused += 1;
-            assert!(forced["warnings"].to_string().contains("a running Envoy rejects"), "{forced}");
+            assert!(forced.warnings.concat().contains("a running Envoy rejects"), "{forced:?}");
             // The way back is open, although it is the same change in reverse.
-            rest.wait_for_proxy("edge", "rejected").await;
-            let back = json!({"version": forced["version"].as_u64().unwrap() - 1});
+            rest.wait_for_proxy("edge", SyncState::Rejected).await;
+            let back = json!({"version": forced.version - 1});
             eventually("the rollback is taken", async || {
                 rest.post(&format!("{PATH}/rollback"), &back).await.is_ok()
             })
             .await;
-            rest.wait_for_proxy("edge", "synced").await;
-        } else if look.ok()["diff"]["rebound_listeners"] == json!([before["name"]]) {
+            rest.wait_until_synced("edge").await;
+        } else if look.parse::<SnapshotWritten>().diff.unwrap().rebound_listeners
+            == [format!("on-{port}")]
+        {
             rebound += 1;
             eventually("the socket is another", async || !sockets(port).contains(&held[0])).await;
         } else {
