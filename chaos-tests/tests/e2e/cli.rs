@@ -5,7 +5,7 @@ mod backup;
 mod members;
 mod node;
 mod offline;
-mod released;
+mod old_backups;
 
 use chancery_api::descriptors::DescriptorsList;
 use chancery_api::proxies::SyncState;

@@ -1,6 +1,6 @@
 //! What a proxy is sent, and is not sent, when it comes back or when little has changed.
 
-mod respelling;
+mod config_sources;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 mod faults;
 mod scripted;
-mod twins;
+mod shared_node_id;
 
 in_both_modes!(bad_versions_stop_at_the_canary);
 

@@ -20,7 +20,7 @@ use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tower::ServiceExt;
 
-use crate::description;
+use crate::openapi;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 pub const ROOT: &str = "the-root-token-of-tests";
@@ -212,7 +212,7 @@ impl Call {
         let (head, body) = response.unwrap().into_parts();
         let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
         let answer = Answer { status: head.status.as_u16(), headers: head.headers, body };
-        description::check(&method, &path, &answer);
+        openapi::check(&method, &path, &answer);
         answer
     }
 

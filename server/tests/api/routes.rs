@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::description::DOCUMENT;
 use crate::harness::{Replica, protected};
+use crate::openapi::DOCUMENT;
 
 /// The roles that may use an operation, by their initials, and `*` if a limited token may not. It is written out apart
 /// from the server's own table, and a new route fails the test until it is here.

@@ -6,7 +6,7 @@ mod dns;
 mod member;
 mod network;
 pub mod sandbox;
-mod stall;
+mod syscall;
 mod tunnel;
 
 use std::net::Ipv4Addr;
@@ -22,7 +22,7 @@ pub use self::disk::Disk;
 use self::dns::{DOMAIN, Dns};
 pub use self::member::{ADMIN_PORT, Member, PEER_PORT, XDS_PORT};
 pub use self::network::{Host, Network};
-pub use self::stall::{Stall, When};
+pub use self::syscall::{Stall, When};
 
 #[derive(Clone, Debug)]
 pub struct Layout {

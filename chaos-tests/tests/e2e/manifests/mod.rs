@@ -1,13 +1,13 @@
 //! Gateway API and Istio objects, through the real binary and real Envoys.
 
 mod client;
-mod closed;
 mod commands;
 mod delivery;
 mod destinations;
 mod echo;
 mod edge;
 mod explain;
+mod fail_closed;
 mod gateway_auth;
 mod gateway_http;
 mod gateway_sessions;

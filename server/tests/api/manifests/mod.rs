@@ -1,6 +1,6 @@
 //! Manifests through the API: writes, reads and tokens. What they compile to is the business of their own crate.
 
-mod closed;
+mod fail_closed;
 mod reads;
 mod staged;
 mod tokens;

@@ -3,14 +3,14 @@
 //! The Envoys run the printed bootstrap, but read listeners and clusters from files, so that they also see what
 //! Chancery refuses.
 
-mod judge;
-mod sections;
-mod updates;
+mod bootstrap_sections;
+mod reference_envoy;
+mod socket_updates;
 
 use chancery_chaos_tests::*;
 use serde_json::{Value, json};
 
-use judge::Judge;
+use reference_envoy::Judge;
 
 /// Of random combinations. Each change is also tried alone.
 const CASES: u64 = 200;
