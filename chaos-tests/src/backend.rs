@@ -1,4 +1,4 @@
-//! Upstream servers that say who they are.
+//! Upstream servers that answer with their name.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::Scratch;
 
-/// Self-signed, in PEM.
+/// A self-signed certificate and its key, in PEM.
 pub struct Certificate {
     pub chain: String,
     pub key: String,

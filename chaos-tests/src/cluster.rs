@@ -8,7 +8,7 @@ use std::process::ExitStatus;
 
 use crate::{Cli, Output, Process, Rest, Scratch, eventually, free_addr, programs};
 
-/// Indexed by position: the replicas are named `a`, `b`, `c`, and lie in the regions `region-a` and so on.
+/// A cluster is indexed by position. The replicas are named `a`, `b`, `c`, and lie in the regions `region-a` and so on.
 pub struct Cluster {
     // Declared first, so the processes are gone before their folder is.
     pub replicas: Vec<Replica>,
@@ -51,8 +51,11 @@ impl Cluster {
             .map(|name| Replica::new(char::from(name), program.clone(), &scratch))
             .collect();
         let mut cluster = Cluster { replicas, scratch };
-        let members: Vec<_> =
-            cluster.replicas.iter().map(|it| format!("{}={}", it.name, it.peer)).collect();
+        let members: Vec<_> = cluster
+            .replicas
+            .iter()
+            .map(|replica| format!("{}={}", replica.name, replica.peer))
+            .collect();
         for replica in &mut cluster.replicas {
             replica.flags.extend(flags.iter().map(ToString::to_string));
             if size > 1 {
@@ -81,8 +84,9 @@ impl Cluster {
             for replica in self.running() {
                 named.push(replica.rest.leader().await);
             }
-            let agreed =
-                self.running().find(|it| named.iter().all(|name| name.as_ref() == Some(&it.name)));
+            let agreed = self
+                .running()
+                .find(|replica| named.iter().all(|name| name.as_ref() == Some(&replica.name)));
             agreed.ok_or(named)
         })
         .await;
@@ -185,7 +189,7 @@ impl Replica {
         format!("http://{}", self.admin)
     }
 
-    /// What it has logged, over all its starts.
+    /// Everything that the replica has logged, across restarts.
     pub fn log(&self) -> String {
         crate::scratch::read_text(&self.log)
     }

@@ -20,7 +20,7 @@ pub enum Release {
     Oldest,
 }
 
-/// Which Envoy runs, and how it speaks xDS. A bare `Mode` means the newest.
+/// Which Envoy release runs, and in which xDS mode. A bare `Mode` means the newest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flavor {
     pub mode: Mode,
@@ -120,7 +120,7 @@ impl Envoy {
         self.stats(part).await.values().sum()
     }
 
-    /// How many updates of any type it has rejected.
+    /// How many updates of any type Envoy has rejected.
     pub async fn rejections(&self) -> u64 {
         self.stat_sum("update_rejected").await
     }
@@ -192,7 +192,7 @@ impl EnvoyBuilder {
 
     /// For tests that count connections or updates: without keep-alive pings and health checks, a stall of the
     /// machine cannot make Envoy reconnect.
-    pub fn patient(self) -> EnvoyBuilder {
+    pub fn without_timeouts(self) -> EnvoyBuilder {
         self.edit(|bootstrap| {
             let cluster = &mut bootstrap["static_resources"]["clusters"][0];
             assert_eq!(cluster["name"], config::XDS_CLUSTER);

@@ -50,7 +50,7 @@ impl Answer {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// Who answered; an error unless a backend did, with 200.
+    /// The name of the backend that answered. Anything but a 200 from a backend is an error.
     pub fn backend(&self) -> Result<&str> {
         match self.header("x-backend") {
             Some(name) if self.status == 200 => Ok(name),

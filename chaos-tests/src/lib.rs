@@ -27,7 +27,7 @@ pub use cli::{Cli, Output};
 pub use cluster::{Cluster, Replica};
 pub use envoy::{Envoy, EnvoyBuilder, Flavor, Mode, Release};
 pub use http::{Answer, Connection, answered_by, get, served_by, wait_for_backend};
-pub use load::{Load, Tally};
+pub use load::{Load, LoadStats};
 pub use poll::{DEADLINE, Outcome, eventually, eventually_eq, stays_eq};
 pub use ports::{free_addr, free_port, loopback};
 pub use process::Process;

@@ -22,12 +22,12 @@ pub struct Load {
 
 #[derive(Default)]
 struct Shared {
-    tally: Mutex<Tally>,
+    stats: Mutex<LoadStats>,
     stop: AtomicBool,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct LoadStats {
     pub sent: u64,
     pub connections: u64,
     /// Good answers, by backend.
@@ -58,43 +58,43 @@ impl Load {
         Load { shared, workers }
     }
 
-    pub fn tally(&self) -> Tally {
-        self.shared.tally().clone()
+    pub fn stats(&self) -> LoadStats {
+        self.shared.stats().clone()
     }
 
-    /// Waits until this backend has given more answers than can have been on their way already.
+    /// Waits until this backend has answered more requests than can have been in flight at the call.
     pub async fn wait_for_backend(&self, name: &str) {
-        let count = |tally: &Tally| tally.answers.get(name).copied().unwrap_or(0);
-        let enough = count(&self.tally()) + 2 * CONNECTIONS;
+        let count = |stats: &LoadStats| stats.answers.get(name).copied().unwrap_or(0);
+        let enough = count(&self.stats()) + 2 * CONNECTIONS;
         eventually(&format!("the load reaches {name}"), async || {
-            let tally = self.tally();
-            if count(&tally) >= enough { Ok(()) } else { Err(tally) }
+            let stats = self.stats();
+            if count(&stats) >= enough { Ok(()) } else { Err(stats) }
         })
         .await;
     }
 
     /// Lets the requests under way finish.
-    pub async fn stop(self) -> Tally {
+    pub async fn stop(self) -> LoadStats {
         self.shared.stop.store(true, Ordering::Relaxed);
         self.workers.join_all().await;
-        self.shared.tally().clone()
+        self.shared.stats().clone()
     }
 }
 
 impl Shared {
-    fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    fn stats(&self) -> MutexGuard<'_, LoadStats> {
+        self.stats.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Tally {
+impl LoadStats {
     pub fn failed(&self) -> u64 {
         self.failures.values().sum()
     }
 
     /// No request failed, and exactly these backends answered. Prints the figures, for `--show-output`.
     #[track_caller]
-    pub fn assert_flawless(&self, backends: &[&str]) {
+    pub fn assert_no_failures(&self, backends: &[&str]) {
         println!(
             "load: {} sent, {} failed, {} connections",
             self.sent,
@@ -116,12 +116,12 @@ async fn work(port: u16, keep_alive: bool, pause: Duration, shared: Arc<Shared>)
         let connects = kept.is_none();
         let outcome = request(port, &mut kept).await;
         {
-            let mut tally = shared.tally();
-            tally.sent += 1;
-            tally.connections += u64::from(connects);
+            let mut stats = shared.stats();
+            stats.sent += 1;
+            stats.connections += u64::from(connects);
             match outcome {
-                Ok(backend) => *tally.answers.entry(backend).or_default() += 1,
-                Err(error) => *tally.failures.entry(format!("{error:#}")).or_default() += 1,
+                Ok(backend) => *stats.answers.entry(backend).or_default() += 1,
+                Err(error) => *stats.failures.entry(format!("{error:#}")).or_default() += 1,
             }
         }
         tokio::time::sleep(pause).await;
@@ -149,7 +149,7 @@ mod tests {
     use crate::{Backend, free_addr};
 
     /// Runs the load against a server that sends `response` once on each connection, and closes it.
-    async fn against_one_shot(response: &'static str) -> Tally {
+    async fn against_one_shot(response: &'static str) -> LoadStats {
         let addr = free_addr();
         let listener = TcpListener::bind(addr).await.unwrap();
         tokio::spawn(async move {
@@ -160,7 +160,7 @@ mod tests {
             }
         });
         let load = Load::start(addr.port());
-        eventually("requests are sent", async || load.tally().sent > 5 * CONNECTIONS).await;
+        eventually("requests are sent", async || load.stats().sent > 5 * CONNECTIONS).await;
         load.stop().await
     }
 
@@ -169,30 +169,30 @@ mod tests {
         let backend = Backend::http1("a").await;
         let load = Load::start(backend.addr.port());
         load.wait_for_backend("a").await;
-        let tally = load.stop().await;
-        tally.assert_flawless(&["a"]);
-        assert_eq!(tally.connections, CONNECTIONS);
+        let stats = load.stop().await;
+        stats.assert_no_failures(&["a"]);
+        assert_eq!(stats.connections, CONNECTIONS);
     }
 
     #[tokio::test]
     async fn an_announced_close_is_no_failure() {
         let response =
             "HTTP/1.1 200 OK\r\nx-backend: a\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
-        against_one_shot(response).await.assert_flawless(&["a"]);
+        against_one_shot(response).await.assert_no_failures(&["a"]);
     }
 
     #[tokio::test]
     async fn an_unannounced_close_is_a_failure() {
-        let tally =
+        let stats =
             against_one_shot("HTTP/1.1 200 OK\r\nx-backend: a\r\ncontent-length: 0\r\n\r\n").await;
-        assert!(tally.failed() > 0, "{tally:?}");
+        assert!(stats.failed() > 0, "{stats:?}");
     }
 
     #[tokio::test]
     async fn an_error_status_is_a_failure() {
         let response =
             "HTTP/1.1 503 No\r\nx-backend: a\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
-        let tally = against_one_shot(response).await;
-        assert_eq!(tally.failures["503"], tally.sent);
+        let stats = against_one_shot(response).await;
+        assert_eq!(stats.failures["503"], stats.sent);
     }
 }

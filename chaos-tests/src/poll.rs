@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 pub const DEADLINE: Duration = Duration::from_secs(60);
 
-/// What one look at a condition gives: `bool`, `Option`, or a `Result` whose error says what was seen instead.
+/// The result of checking a condition once: `bool`, `Option`, or a `Result` whose error says what was seen instead.
 pub trait Outcome {
     type Value;
     fn into_result(self) -> Result<Self::Value, String>;
@@ -32,10 +32,10 @@ impl<T, E: Debug> Outcome for Result<T, E> {
     }
 }
 
-pub async fn eventually<O: Outcome>(what: &str, mut look: impl AsyncFnMut() -> O) -> O::Value {
+pub async fn eventually<O: Outcome>(what: &str, mut check: impl AsyncFnMut() -> O) -> O::Value {
     let start = Instant::now();
     loop {
-        match look().await.into_result() {
+        match check().await.into_result() {
             Ok(value) => return value,
             Err(seen) => assert!(
                 start.elapsed() < DEADLINE,
@@ -49,14 +49,14 @@ pub async fn eventually<O: Outcome>(what: &str, mut look: impl AsyncFnMut() -> O
     }
 }
 
-pub async fn eventually_eq<T, E>(what: &str, expected: E, mut look: impl AsyncFnMut() -> T)
+pub async fn eventually_eq<T, E>(what: &str, expected: E, mut check: impl AsyncFnMut() -> T)
 where
     T: Debug + PartialEq<E>,
     E: Debug,
 {
     let what = format!("{what} is {expected:?}");
     eventually(&what, async || {
-        let seen = look().await;
+        let seen = check().await;
         if seen == expected { Ok(()) } else { Err(seen) }
     })
     .await;
@@ -67,14 +67,14 @@ pub async fn stays_eq<T, E>(
     what: &str,
     expected: E,
     period: Duration,
-    mut look: impl AsyncFnMut() -> T,
+    mut check: impl AsyncFnMut() -> T,
 ) where
     T: Debug + PartialEq<E>,
     E: Debug,
 {
     let start = Instant::now();
     loop {
-        assert_eq!(look().await, expected, "{what} changed after {:?}", start.elapsed());
+        assert_eq!(check().await, expected, "{what} changed after {:?}", start.elapsed());
         if start.elapsed() >= period {
             return;
         }

@@ -58,7 +58,7 @@ impl Relay {
         self.abandoned.notify_waiters();
     }
 
-    /// How many connections it has put through so far.
+    /// How many connections have been relayed so far.
     pub fn connections(&self) -> u64 {
         self.connections.load(Ordering::Relaxed)
     }

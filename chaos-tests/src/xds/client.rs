@@ -18,7 +18,7 @@ use crate::{DEADLINE, Mode};
 
 pub struct Client {
     pub call: Call,
-    /// Goes with the next request only.
+    /// The node is sent with the next request only.
     pub node: Option<Node>,
     mode: Mode,
     types: BTreeMap<String, Subscription>,
@@ -83,7 +83,7 @@ impl Client {
         self
     }
 
-    /// Makes this new stream claim, as it subscribes, what an earlier one had accepted.
+    /// Makes this new stream report the versions that an earlier one accepted, as a reconnecting proxy does.
     pub fn resuming(mut self, earlier: Client) -> Client {
         let claim = |old: Subscription| Subscription {
             version: old.version,
@@ -130,9 +130,12 @@ impl Client {
     pub fn ack(&mut self, response: &Response) {
         let subscription = self.types.entry(response.type_url.clone()).or_default();
         subscription.version = response.version.clone();
-        subscription
-            .held
-            .extend(response.resources.iter().map(|(name, it)| (name.clone(), it.version.clone())));
+        subscription.held.extend(
+            response
+                .resources
+                .iter()
+                .map(|(name, resource)| (name.clone(), resource.version.clone())),
+        );
         subscription.held.retain(|name, _| !response.removed.contains(name));
         self.reply(response, None);
     }
@@ -150,7 +153,7 @@ impl Client {
         Some(next.unwrap_or_else(|status| panic!("the stream ended: {status}")))
     }
 
-    /// The same for a stream that may end.
+    /// Like `next_within`, but the end of the stream is returned as an error.
     pub async fn try_next_within(&mut self, period: Duration) -> Option<Result<Response, Status>> {
         Some(self.call.receive(period).await?.map(|message| {
             let response = Response::decode(self.mode, message);
@@ -211,7 +214,7 @@ impl Client {
 }
 
 impl Response {
-    /// In order.
+    /// The names of the resources, sorted.
     pub fn names(&self) -> Vec<&str> {
         self.resources.keys().map(String::as_str).collect()
     }
@@ -226,31 +229,31 @@ impl Response {
     fn decode(mode: Mode, message: Bytes) -> Response {
         let (type_url, version, nonce, removed, listed): (_, _, _, _, Vec<_>) = match mode {
             Mode::Sotw => {
-                let it = DiscoveryResponse::decode(message).expect("a discovery response");
+                let response = DiscoveryResponse::decode(message).expect("a discovery response");
                 let named = |any: Any| {
                     let name = Named::decode(&*any.value).expect("a resource").name;
                     (name, Received { version: String::new(), body: any.value })
                 };
                 (
-                    it.type_url,
-                    it.version_info,
-                    it.nonce,
+                    response.type_url,
+                    response.version_info,
+                    response.nonce,
                     Vec::new(),
-                    it.resources.into_iter().map(named).collect(),
+                    response.resources.into_iter().map(named).collect(),
                 )
             }
             Mode::Delta => {
-                let it =
+                let response =
                     DeltaDiscoveryResponse::decode(message).expect("a delta discovery response");
-                let listed = it.resources.into_iter().map(|resource| {
+                let listed = response.resources.into_iter().map(|resource| {
                     let body = resource.resource.unwrap_or_default().value;
                     (resource.name, Received { version: resource.version, body })
                 });
                 (
-                    it.type_url,
-                    it.system_version_info,
-                    it.nonce,
-                    it.removed_resources,
+                    response.type_url,
+                    response.system_version_info,
+                    response.nonce,
+                    response.removed_resources,
                     listed.collect(),
                 )
             }

@@ -13,7 +13,7 @@ pub struct History {
     pub generations: Vec<Generation>,
     pub observations: Vec<Observation>,
     pub hashes: Vec<StateHash>,
-    /// By Envoy.
+    /// The requests through each Envoy, by its id.
     pub traffic: BTreeMap<String, Traffic>,
     pub end: End,
 }
@@ -21,7 +21,7 @@ pub struct History {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum Outcome {
     Acknowledged,
-    /// Said not to be applied, or never sent.
+    /// The member said that it did not apply the write, or the write was never sent.
     Refused,
     Unknown,
 }
@@ -47,7 +47,7 @@ pub enum Step {
         if_version: Option<u64>,
         version: u64,
     },
-    /// The condition was said not to hold.
+    /// The write was refused because its `If-Match` condition did not hold.
     Mismatched {
         if_version: u64,
     },
@@ -66,7 +66,7 @@ pub struct LedgerWrite {
     pub sent: i64,
     pub answered: i64,
     pub outcome: Outcome,
-    /// Of an acknowledged write.
+    /// Only an acknowledged write has a revision.
     pub revision: Option<u64>,
 }
 
@@ -108,10 +108,10 @@ pub struct Traffic {
     pub failures: Vec<(i64, String)>,
 }
 
-/// How things stood after healing: when all had converged, or else at the deadline.
+/// The state after healing, taken once everything has converged or else at the deadline.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct End {
-    /// `None` for one that did not answer.
+    /// `None` for a member that did not answer.
     pub members: BTreeMap<String, Option<Replica>>,
     pub proxies: BTreeMap<String, ProxyClusters>,
 }
@@ -135,7 +135,9 @@ impl History {
     /// The last committed generation of a subject.
     pub fn latest(&self, subject: &str) -> Option<u64> {
         let mut newest_first = self.generations.iter().rev();
-        newest_first.find(|it| it.committed && it.subject == subject).map(|it| it.number)
+        newest_first
+            .find(|generation| generation.committed && generation.subject == subject)
+            .map(|generation| generation.number)
     }
 
     /// The last generation that a proxy has in its routes.
@@ -143,7 +145,7 @@ impl History {
         self.observations
             .iter()
             .rev()
-            .find(|it| it.proxy == proxy && it.part == "routes")?
+            .find(|seen| seen.proxy == proxy && seen.part == "routes")?
             .generation
     }
 }

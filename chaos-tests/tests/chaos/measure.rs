@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::faults::members;
 use crate::lab::{Lab, Layout, XDS_PORT, sandbox};
-use crate::workload::ask;
+use crate::workload::try_request;
 
 in_sandbox!(proxy_failover, writes_resume, writes_resume_far_apart, restart_with_a_gigabyte);
 
@@ -30,7 +30,7 @@ fn report(what: &str, target: f64, mut times: Vec<Duration>) {
     ));
 }
 
-fn strike(lab: &mut Lab, member: usize, freezes: bool) -> Instant {
+fn stop_member(lab: &mut Lab, member: usize, freezes: bool) -> Instant {
     let at = Instant::now();
     if freezes {
         lab[member].freeze()
@@ -40,7 +40,7 @@ fn strike(lab: &mut Lab, member: usize, freezes: bool) -> Instant {
     at
 }
 
-async fn revive(lab: &mut Lab, member: usize) {
+async fn resume_member(lab: &mut Lab, member: usize) {
     if lab[member].is_frozen() {
         lab[member].thaw()
     } else {
@@ -50,12 +50,12 @@ async fn revive(lab: &mut Lab, member: usize) {
 }
 
 /// Spreads the tries over the phases of heartbeats and pings.
-async fn rest_a_while() {
+async fn random_pause() {
     sleep(Duration::from_millis(fastrand::u64(1500..2500))).await;
 }
 
-/// The one of these to which the Envoy has its stream open, by the Envoy's own account.
-async fn holder(lab: &Lab, envoy: &Envoy, among: &[usize]) -> usize {
+/// The member to which the Envoy has its stream open, according to Envoy's admin page.
+async fn connected_replica(lab: &Lab, envoy: &Envoy, among: &[usize]) -> usize {
     let search = async {
         loop {
             let hosts = envoy.admin.get("/clusters").await.text;
@@ -71,7 +71,7 @@ async fn holder(lab: &Lab, envoy: &Envoy, among: &[usize]) -> usize {
     timeout(DEADLINE, search).await.expect("the Envoy finds a replica")
 }
 
-/// Until the Envoy has opened its stream to another replica, and until that replica has answered it. The two differ
+/// Times how long an Envoy takes to connect to another replica, and to get an answer from it. The two differ
 /// when the lost replica led, since a new stream waits up to a second for a leader.
 async fn proxy_failover() {
     let mut lab = Lab::start(DEFAULTS).await;
@@ -90,16 +90,16 @@ async fn proxy_failover() {
                 lab.envoy(mode, "edge", fallback.map_or("xds", |_| "in-east"), fallback).await;
             wait_for_backend(port, "backend").await;
             // Every other time, the replica that is lost is also the leader.
-            let first = holder(&lab, &envoy, &lab.all()).await;
+            let first = connected_replica(&lab, &envoy, &lab.all()).await;
             let leader = if nth % 2 == 0 { first } else { lab.except(&[first])[0] };
             members::command(&lab, &["lead", &lab[leader].name]).await;
-            rest_a_while().await;
-            let lost = holder(&lab, &envoy, &lab.all()).await;
+            random_pause().await;
+            let lost = connected_replica(&lab, &envoy, &lab.all()).await;
             // Assignments are sent on every new stream.
             let updates = async || envoy.stat("cluster.web.update_success").await;
             let before = updates().await;
-            let at = strike(&mut lab, lost, freezes);
-            holder(&lab, &envoy, &lab.except(&[lost])).await;
+            let at = stop_member(&mut lab, lost, freezes);
+            connected_replica(&lab, &envoy, &lab.except(&[lost])).await;
             connected.push(at.elapsed());
             while updates().await == before {
                 assert!(at.elapsed() < DEADLINE, "the new replica does not answer");
@@ -107,7 +107,7 @@ async fn proxy_failover() {
             }
             answered[nth % 2].push(at.elapsed());
             drop(envoy);
-            revive(&mut lab, lost).await;
+            resume_member(&mut lab, lost).await;
         }
         report(&format!("Envoy on another replica after {what}"), target, connected);
         let [as_leader, as_follower] = answered;
@@ -124,16 +124,16 @@ async fn writes_resume_far_apart() {
     lose_leaders(DEFAULTS.far_apart(0), ", at 150 ms round trip").await;
 }
 
-/// From the signal to the first acknowledgement of a write sent after it. One is sent to a survivor every 50 ms.
+/// Times the first acknowledged write after the leader is stopped. A write is sent to a survivor every 50 ms.
 async fn lose_leaders(layout: Layout, setting: &str) {
     let (mut lab, mut port) = (Lab::start(layout).await, 0);
     for (what, freezes) in [("kill -9", false), ("a freeze", true)] {
         let mut times = Vec::new();
         for _ in 0..TRIES {
-            rest_a_while().await;
+            random_pause().await;
             let leader = lab.leader().await;
             let survivor = lab[lab.except(&[leader])[fastrand::usize(..2)]].rest();
-            let (at, mut writes) = (strike(&mut lab, leader, freezes), JoinSet::new());
+            let (at, mut writes) = (stop_member(&mut lab, leader, freezes), JoinSet::new());
             let mut ticks = tokio::time::interval(Duration::from_millis(50));
             loop {
                 assert!(at.elapsed() < DEADLINE, "writes do not resume");
@@ -141,19 +141,19 @@ async fn lose_leaders(layout: Layout, setting: &str) {
                     _ = ticks.tick() => {
                         port += 1;
                         let body = config::assignment("probe", &[loopback(port)]);
-                        writes.spawn(ask(survivor.put("/v1/endpoints/probe", body)));
+                        writes.spawn(try_request(survivor.put("/v1/endpoints/probe", body)));
                     }
                     Some(Ok(Some(reply))) = writes.join_next() => if reply.is_ok() { break },
                 }
             }
             times.push(at.elapsed());
-            revive(&mut lab, leader).await;
+            resume_member(&mut lab, leader).await;
         }
         report(&format!("writes after {what} of the leader{setting}"), 3.0, times);
     }
 }
 
-/// From the start of the process until it has sent a new proxy its clusters. The files are in the page cache.
+/// Times a member from its start until it has sent a new proxy its clusters. The files are in the page cache.
 async fn restart_with_a_gigabyte() {
     const SNAPSHOTS: usize = 10;
     let mut lab = Lab::start(DEFAULTS).await;
@@ -173,7 +173,7 @@ async fn restart_with_a_gigabyte() {
     }
     let mut times = Vec::new();
     for _ in 0..5 {
-        rest_a_while().await;
+        random_pause().await;
         let member = lab.except(&[lab.leader().await])[0];
         lab[member].kill();
         let at = Instant::now();

@@ -17,14 +17,14 @@ use crate::checks;
 use crate::history::{History, Outcome, ProxyClusters, Replica};
 use crate::lab::{Lab, Layout, Member, sandbox};
 use crate::workload::simulated::Proxy;
-use crate::workload::{Shared, ask, clients, marked, pause, sites, traffic};
+use crate::workload::{Shared, clients, parse_marker, pause, sites, traffic, try_request};
 
 pub struct Run {
     pub lab: Lab,
-    /// For choosing faults. The workload draws from another, so that its timing changes no choice.
+    /// Chooses the faults. The workload has its own generator, so that its timing changes no choice.
     pub rng: Rng,
     pub shared: Arc<Shared>,
-    /// By id, which is also the name of the site.
+    /// The real Envoys by id, which is also the name of their site.
     pub envoys: BTreeMap<String, Envoy>,
     workload_rng: Rng,
     backend: Backend,
@@ -37,7 +37,7 @@ impl Run {
     pub async fn start(layout: Layout) -> Run {
         let (lab, mut rng) = (Lab::start(layout).await, Rng::with_seed(sandbox::seed()));
         let mut run = Run {
-            shared: Arc::new(Shared::new(lab.roster.clone())),
+            shared: Arc::new(Shared::new(lab.addrs.clone())),
             lab,
             workload_rng: rng.fork(),
             rng,
@@ -54,9 +54,9 @@ impl Run {
             let site = format!("envoy-{name}");
             let port = run.add_site(&site).await;
             run.add_envoy(&site, port, mode, "xds", None).await;
-            for (kind, restless) in [("steady", false), ("restless", true)] {
+            for (kind, keeps_moving) in [("steady", false), ("restless", true)] {
                 let proxy = Proxy::new(run.shared.clone(), &format!("{kind}-{name}"), &site, mode);
-                run.observers.spawn(proxy.run(restless, run.workload_rng.fork()));
+                run.observers.spawn(proxy.run(keeps_moving, run.workload_rng.fork()));
             }
         }
         run.lab.all().into_iter().for_each(|member| run.add_clients(member));
@@ -64,7 +64,7 @@ impl Run {
         run
     }
 
-    /// Gives its listener's port, once the first generation is written.
+    /// Starts writing a site, and returns its listener's port once the first generation is committed.
     pub async fn add_site(&mut self, site: &str) -> u16 {
         let (port, rng) = (free_port(), self.workload_rng.fork());
         let shared = self.shared.clone();
@@ -73,7 +73,7 @@ impl Run {
         port
     }
 
-    /// Returns once it serves. From then on none of its requests may fail.
+    /// Returns once the Envoy serves traffic. From then on none of its requests may fail.
     pub async fn add_envoy(
         &mut self,
         site: &str,
@@ -103,7 +103,7 @@ impl Run {
         self.shared.history.lock().faults.push((at, what));
     }
 
-    pub async fn hold(&mut self, milliseconds: Range<u64>) {
+    pub async fn pause(&mut self, milliseconds: Range<u64>) {
         pause(&mut self.rng, milliseconds).await;
     }
 
@@ -120,8 +120,9 @@ impl Run {
         let since = self.shared.now();
         let what = format!("writes pass through {}", self.lab.names(side));
         self.until(&what, |history| {
-            side.iter()
-                .all(|&it| self.outcomes(history, it, since).contains(&Outcome::Acknowledged))
+            side.iter().all(|&member| {
+                self.outcomes(history, member, since).contains(&Outcome::Acknowledged)
+            })
         })
         .await;
     }
@@ -131,8 +132,8 @@ impl Run {
         let since = self.shared.now();
         let what = format!("{} refuse writes", self.lab.names(side));
         self.until(&what, |history| {
-            side.iter().all(|&it| {
-                let outcomes = self.outcomes(history, it, since);
+            side.iter().all(|&member| {
+                let outcomes = self.outcomes(history, member, since);
                 assert!(!outcomes.contains(&Outcome::Acknowledged), "{what}, but one passed");
                 outcomes.contains(&Outcome::Refused)
             })
@@ -146,7 +147,10 @@ impl Run {
         eventually("new routes reach every proxy", async || {
             let history = self.shared.history.lock();
             let is_new = |number| {
-                history.generations.iter().any(|it| it.number == number && it.sent > since)
+                history
+                    .generations
+                    .iter()
+                    .any(|generation| generation.number == number && generation.sent > since)
             };
             let mut proxies = history.end.proxies.keys().chain(self.envoys.keys());
             let behind = proxies.find(|proxy| !history.routed(proxy).is_some_and(is_new));
@@ -164,7 +168,7 @@ impl Run {
         writers.await.expect("every writer gets its last write through");
         let deadline = Instant::now() + DEADLINE;
         let history = loop {
-            self.survey().await;
+            self.record_end_state().await;
             let history = self.shared.history.lock().clone();
             let is_over = checks::all_converges(&history).and(checks::deletions_arrive(&history));
             if is_over.is_ok() || Instant::now() > deadline {
@@ -177,33 +181,35 @@ impl Run {
         assert!(self.observers.try_join_next().is_none(), "a proxy or its traffic has panicked");
         for member in &mut self.lab.members {
             assert!(!member.log().contains("panicked"), "{} has panicked", member.name);
-            if member.belongs {
+            if member.in_cluster {
                 member.assert_alive();
             }
         }
-        sandbox::report(figures(&history));
+        sandbox::report(summary(&history));
     }
 
     fn outcomes(&self, history: &History, member: usize, since: i64) -> Vec<Outcome> {
-        let recent = history.ledger.iter().rev().take_while(|it| it.answered > since);
-        let own = recent.filter(|it| it.sent > since && it.member == self.lab[member].name);
-        own.map(|it| it.outcome).collect()
+        let recent = history.ledger.iter().rev().take_while(|write| write.answered > since);
+        let own =
+            recent.filter(|write| write.sent > since && write.member == self.lab[member].name);
+        own.map(|write| write.outcome).collect()
     }
 
-    /// Records how the members and the real Envoys stand now. Simulated proxies keep their own record.
-    async fn survey(&self) {
-        let members = self.lab.members.iter().filter(|member| member.belongs);
-        let surveys = members.map(async |it| (it.name.clone(), self.survey_member(it).await));
-        let members = join_all(surveys).await;
+    /// Records the current state of the members and the real Envoys. Simulated proxies keep their own record.
+    async fn record_end_state(&self) {
+        let members = self.lab.members.iter().filter(|member| member.in_cluster);
+        let states =
+            members.map(async |member| (member.name.clone(), self.end_state_of(member).await));
+        let members = join_all(states).await;
         self.shared.history.lock().end.members = members.into_iter().collect();
         for (site, envoy) in &self.envoys {
-            let clusters = envoy.clusters().await.iter().filter_map(marked).collect();
-            let holding = ProxyClusters { site: site.clone(), clusters };
-            self.shared.history.lock().end.proxies.insert(site.clone(), holding);
+            let clusters = envoy.clusters().await.iter().filter_map(parse_marker).collect();
+            let held = ProxyClusters { site: site.clone(), clusters };
+            self.shared.history.lock().end.proxies.insert(site.clone(), held);
         }
     }
 
-    async fn survey_member(&self, member: &Member) -> Option<Replica> {
+    async fn end_state_of(&self, member: &Member) -> Option<Replica> {
         // The revision first: the ledger that is read afterwards is then at least as new.
         let (rest, name) = (member.rest(), &member.name);
         let revision = clients::sample_hash(&self.shared, &rest, name, DEADLINE).await?;
@@ -211,7 +217,7 @@ impl Run {
         let (mut ledger, mut after) = (BTreeMap::new(), String::new());
         loop {
             let path = format!("{}?stale=true&limit=1000{after}", clients::LEDGER);
-            let page: EndpointsList = ask(rest.get(&path)).await?.parse_if_ok()?;
+            let page: EndpointsList = try_request(rest.get(&path)).await?.parse_if_ok()?;
             ledger.extend(page.endpoints.into_iter().map(|entry| (entry.service, entry.revision)));
             match page.next {
                 Some(next) => after = format!("&after={next}"),
@@ -230,8 +236,8 @@ impl Drop for Run {
     }
 }
 
-fn figures(history: &History) -> String {
-    let count = |outcome| history.ledger.iter().filter(|it| it.outcome == outcome).count();
+fn summary(history: &History) -> String {
+    let count = |outcome| history.ledger.iter().filter(|write| write.outcome == outcome).count();
     format!(
         "{} register calls; ledger writes: {} acknowledged, {} refused, {} unknown; {} changes at proxies; {} requests",
         history.registers.len(),

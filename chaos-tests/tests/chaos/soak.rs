@@ -47,15 +47,15 @@ async fn round() {
     for _ in 0..FAULTS_IN_A_ROUND {
         // However many choices one fault makes, the next is the same.
         run.rng = rng.fork();
-        drawn.push(inflict(&mut run).await);
+        drawn.push(inject_random_fault(&mut run).await);
         run.writes_pass(&run.lab.all()).await;
-        run.hold(0..2000).await;
+        run.pause(0..2000).await;
     }
     sandbox::report(drawn.join(" "));
     run.finish().await;
 }
 
-async fn inflict(run: &mut Run) -> &'static str {
+async fn inject_random_fault(run: &mut Run) -> &'static str {
     macro_rules! one_of {
         ($($fault:path),+ $(,)?) => {{
             let names = [$(stringify!($fault)),+];
@@ -100,20 +100,20 @@ async fn inflict(run: &mut Run) -> &'static str {
         members::transfer_leadership,
         crash_somewhere,
         crash_somewhere,
-        mayhem,
-        mayhem,
-        mayhem,
-        mayhem,
+        overlapping_faults,
+        overlapping_faults,
+        overlapping_faults,
+        overlapping_faults,
     ]
 }
 
 async fn crash_somewhere(run: &mut Run) {
-    let spot = crashes::SPOTS[run.rng.usize(..crashes::SPOTS.len())];
-    crashes::crash_at(run, spot).await;
+    let point = crashes::CRASH_POINTS[run.rng.usize(..crashes::CRASH_POINTS.len())];
+    crashes::crash_at(run, point).await;
 }
 
 /// Faults on top of each other, with no wait for recovery: also during a start, an election or a transfer.
-async fn mayhem(run: &mut Run) {
+async fn overlapping_faults(run: &mut Run) {
     let all = run.lab.all();
     for _ in 0..run.rng.usize(8..20) {
         let (one, action) = (run.pick(&all), run.rng.u8(..7));
@@ -155,7 +155,7 @@ async fn mayhem(run: &mut Run) {
             }
         };
         run.note(format!("mayhem: {done} {}", run.lab[one].name));
-        run.hold(0..2000).await;
+        run.pause(0..2000).await;
     }
     run.lab.network.heal();
     for member in all {

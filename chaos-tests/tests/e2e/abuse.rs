@@ -25,7 +25,7 @@ async fn a_bad_request_ends_only_its_own_stream(flavor: Flavor) {
     let (cluster, port) = (Cluster::three().await, free_port());
     let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
     cluster.rest().apply("edge", site(port, "one", &a)).await;
-    let envoy = Envoy::builder(flavor, "edge", &[cluster[0].xds]).patient().start().await;
+    let envoy = Envoy::builder(flavor, "edge", &[cluster[0].xds]).without_timeouts().start().await;
     wait_for_backend(port, "a").await;
 
     // Every stream below shares one connection with the bystander.

@@ -1,4 +1,4 @@
-//! The three gates: pushes, streams and writes.
+//! Admission control for pushes, streams and writes.
 
 use std::time::Duration;
 
@@ -128,7 +128,7 @@ async fn behind_one_address_a_refused_envoy_finds_another_replica(flavor: Flavor
     let _occupant = subscribed(&cluster, flavor.mode, "occupant").await;
 
     let balancer = Relay::to(cluster[0].xds).await;
-    let envoy = Envoy::builder(flavor, "web", &[balancer.addr]).patient().start().await;
+    let envoy = Envoy::builder(flavor, "web", &[balancer.addr]).without_timeouts().start().await;
     let refusals = async || cluster.rest().metric("chancery_xds_streams_shed_total").await;
     eventually("Envoy is refused", async || (refusals().await >= 2).then_some(())).await;
     assert_eq!(

@@ -154,7 +154,7 @@ async fn virtual_hosts_on_demand(flavor: Flavor) {
     let answer = async |host| answered_by(port, "/", &[("host", host)]).await;
     eventually_eq("the backend of one.test", "a", async || answer("one.test").await).await;
     assert_eq!(answer("two.test").await, "b");
-    // The request waits for the server's word that there is no such host.
+    // The request waits until the server says that there is no such host.
     assert_eq!(answer("three.test").await, "404");
 
     cluster.rest().upsert("edge", [host("one.test", "b"), host("three.test", "a")]).await;
@@ -197,7 +197,7 @@ async fn clusters_on_demand(flavor: Flavor) {
         return;
     }
     assert_eq!(answer("two").await, "b");
-    // Envoy's own timeout is too long to end this request: only the server's word can.
+    // Envoy's own timeout is too long to end this request, so the 503 shows that the server answered.
     assert_eq!(answer("three").await, "503");
 
     cluster.rest().upsert("edge", [static_cluster("two", a.addr)]).await;
@@ -208,15 +208,15 @@ async fn a_ttl_is_kept_alive_by_heartbeats_and_expires_without_them(flavor: Flav
     const TTL: Duration = Duration::from_secs(4);
     let (cluster, port, a) = (Cluster::three().await, free_port(), Backend::http1("a").await);
     let with_ttl = |resource: Value| json!({"@type": RESOURCE, "name": resource["name"], "ttl": format!("{}s", TTL.as_secs()), "resource": resource});
-    let mortal =
+    let expiring =
         [with_ttl(runtime(json!({"fault": "on"}))), with_ttl(static_cluster("mortal", a.addr))];
     cluster
         .rest()
-        .apply("edge", resources(site_parts(port, "web", &a).into_iter().chain(mortal)))
+        .apply("edge", resources(site_parts(port, "web", &a).into_iter().chain(expiring)))
         .await;
     let relay = Relay::to(cluster[0].xds).await;
     let envoy = Envoy::builder(flavor, "edge", &[relay.addr])
-        .patient()
+        .without_timeouts()
         .edit(with_runtime_layer)
         .start()
         .await;
@@ -343,5 +343,5 @@ async fn xdstp_globs(flavor: Flavor) {
     cluster.rest().apply("edge", snapshot(&two, &b)).await;
     load.wait_for_backend("b").await;
     envoy.wait_for_clusters(&[&two]).await;
-    load.stop().await.assert_flawless(&["a", "b"]);
+    load.stop().await.assert_no_failures(&["a", "b"]);
 }

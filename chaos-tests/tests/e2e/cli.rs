@@ -294,7 +294,7 @@ async fn wait_tells_acceptance_from_rejection() {
     let (cluster, backend, port) = (Cluster::one().await, Backend::http1("one").await, free_port());
     let _envoy = Envoy::builder(Mode::Delta, "edge", &cluster.xds_addrs())
         .region("eu")
-        .patient()
+        .without_timeouts()
         .start()
         .await;
     cluster.rest().wait_for_proxy("edge", SyncState::Waiting).await;
@@ -346,7 +346,8 @@ async fn wait_tells_acceptance_from_rejection() {
 async fn wait_names_the_proxies_that_are_still_pending() {
     let cluster = Cluster::one().await;
     cluster.rest().apply("slow", clusters(&["one"])).await;
-    let _envoy = Envoy::builder(Mode::Sotw, "slow", &cluster.xds_addrs()).patient().start().await;
+    let _envoy =
+        Envoy::builder(Mode::Sotw, "slow", &cluster.xds_addrs()).without_timeouts().start().await;
     cluster.rest().wait_until_synced("slow").await;
     // Envoy does not acknowledge a cluster before its first health check has ended, and this host never answers.
     let silent = TcpListener::bind(free_addr()).await.unwrap();
@@ -374,7 +375,8 @@ async fn live_endpoints_steer_traffic() {
         config::eds_cluster("a/b"),
     ]);
     cluster.rest().apply("s", site).await;
-    let _envoy = Envoy::builder(Mode::Delta, "s", &cluster.xds_addrs()).patient().start().await;
+    let _envoy =
+        Envoy::builder(Mode::Delta, "s", &cluster.xds_addrs()).without_timeouts().start().await;
     cluster.rest().wait_until_synced("s").await;
 
     let shared = cluster

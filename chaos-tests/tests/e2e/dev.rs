@@ -162,7 +162,7 @@ async fn the_tour_works_as_printed_and_kill_9_leaves_no_child() {
 }
 
 #[tokio::test]
-async fn it_needs_no_other_program_and_cleans_up() {
+async fn dev_needs_no_other_program_and_cleans_up() {
     let scratch = Scratch::new();
     let dev = Dev::start(&scratch, &[]).await;
     assert!(dev.tour.contains("No Envoy is running"), "{}", dev.tour);

@@ -57,7 +57,7 @@ async fn every_acknowledged_version_survives_the_death_of_all_replicas(flavor: F
     }
     cluster.rest().apply("edge", site(port, "last", &b)).await;
     load.wait_for_backend("b").await;
-    load.stop().await.assert_flawless(&["a", "b"]);
+    load.stop().await.assert_no_failures(&["a", "b"]);
 }
 
 #[tokio::test]
@@ -88,7 +88,7 @@ async fn a_replica_that_missed_a_compacted_log_catches_up_by_checkpoint() {
     })
     .await;
 
-    // What it installed is its own: it needs nobody to serve it after a crash.
+    // The installed checkpoint is on disk, so the replica can serve it alone after a crash.
     cluster.replicas.iter_mut().for_each(Replica::kill);
     cluster[late].restart().await;
     assert_eq!(rest.local_version("edge").await, Some(LAST));

@@ -82,7 +82,7 @@ async fn lose_a_replica(flavor: Flavor, victim: Victim, fault: Fault) {
     assert_eq!(cluster[victim].rest.current("edge").await.version, 2);
     cluster[victim].rest.apply("edge", site(port, "three", &a)).await;
     load.wait_for_backend("a").await;
-    load.stop().await.assert_flawless(&["a", "b"]);
+    load.stop().await.assert_no_failures(&["a", "b"]);
 }
 
 async fn a_replica_restarts_without_quorum_and_serves_a_new_envoy(flavor: Flavor) {
@@ -108,7 +108,7 @@ async fn a_replica_restarts_without_quorum_and_serves_a_new_envoy(flavor: Flavor
     cluster.restart_all().await;
     assert_eq!(cluster.rest().apply("edge", site(port, "two", &b)).await.version, 2);
     load.wait_for_backend("b").await;
-    load.stop().await.assert_flawless(&["a", "b"]);
+    load.stop().await.assert_no_failures(&["a", "b"]);
 }
 
 async fn a_replica_that_is_behind_does_not_take_a_proxy_back(flavor: Flavor) {
@@ -136,7 +136,7 @@ async fn a_replica_that_is_behind_does_not_take_a_proxy_back(flavor: Flavor) {
 
     cluster.restart_all().await;
     assert_eq!(cluster.replica_of("edge").await, behind);
-    load.stop().await.assert_flawless(&["b"]);
+    load.stop().await.assert_no_failures(&["b"]);
 }
 
 #[tokio::test]

@@ -72,7 +72,8 @@ async fn a_proxyless_client_follows_routes_a_failover_and_any_assignment() {
 async fn reflection_is_enough_to_call_the_status_service() {
     let (cluster, port, a) = (Cluster::three().await, free_port(), Backend::http1("a").await);
     cluster.rest().apply("edge", site(port, "web", &a)).await;
-    let _envoy = Envoy::builder(Mode::Delta, "edge", &[cluster[0].xds]).patient().start().await;
+    let _envoy =
+        Envoy::builder(Mode::Delta, "edge", &[cluster[0].xds]).without_timeouts().start().await;
     cluster.rest().wait_until_synced("edge").await;
 
     let mut command = programs::python("reflection_client.py");

@@ -47,7 +47,7 @@ async fn equal_names_in_two_snapshots_stay_apart(flavor: Flavor) {
     wait_for_backend(left_port, "503 no healthy upstream").await;
 
     load.wait_for_backend("b").await;
-    load.stop().await.assert_flawless(&["b"]);
+    load.stop().await.assert_no_failures(&["b"]);
     assert_eq!(left.clusters().await, ["only-left", "web"]);
     assert_eq!(right.clusters().await, ["only-right", "web"]);
 }
@@ -113,7 +113,7 @@ async fn a_node_moves_between_its_id_and_its_cluster_without_reconnecting(flavor
     rest.apply("fleet", site(port, "common", &a)).await;
     let envoy = Envoy::builder(flavor, "canary", &cluster.xds_addrs())
         .node_cluster("fleet")
-        .patient()
+        .without_timeouts()
         .start()
         .await;
     wait_for_backend(port, "a").await;
@@ -145,6 +145,6 @@ async fn a_node_moves_between_its_id_and_its_cluster_without_reconnecting(flavor
         envoy.clusters().await
     })
     .await;
-    load.stop().await.assert_flawless(&["a", "b"]);
+    load.stop().await.assert_no_failures(&["a", "b"]);
     assert_eq!(envoy.stat("cluster.chancery_xds.upstream_rq_total").await, 2, "ADS and LRS");
 }

@@ -27,5 +27,5 @@ async fn a_healthy_host_that_leaves_the_file_leaves_the_cluster(flavor: Flavor) 
         envoy.stat("cluster.web.membership_total").await
     })
     .await;
-    load.stop().await.assert_flawless(&["old", "new"]);
+    load.stop().await.assert_no_failures(&["old", "new"]);
 }

@@ -28,17 +28,17 @@ fn switches(flavor: Flavor) -> usize {
     }
 }
 
-struct Rig {
+struct Fixture {
     cluster: Cluster,
     port: u16,
     backends: [Backend; 3],
 }
 
-impl Rig {
-    async fn new(flags: &[&str]) -> Rig {
+impl Fixture {
+    async fn new(flags: &[&str]) -> Fixture {
         let [a, b, c] = BACKENDS;
         let backends = [Backend::http1(a).await, Backend::http1(b).await, Backend::http1(c).await];
-        Rig { cluster: Cluster::start(3, flags).await, port: free_port(), backends }
+        Fixture { cluster: Cluster::start(3, flags).await, port: free_port(), backends }
     }
 
     /// The usual snapshot, with a cluster that no other step has.
@@ -101,67 +101,71 @@ fn cluster_name(step: usize) -> String {
 async fn finish(envoy: Envoy, load: Load, clusters: &[impl AsRef<str>]) {
     let clusters: Vec<&str> = clusters.iter().map(AsRef::as_ref).collect();
     envoy.wait_for_clusters(&clusters).await;
-    load.stop().await.assert_flawless(&BACKENDS);
+    load.stop().await.assert_no_failures(&BACKENDS);
     assert_eq!(envoy.rejections().await, 0);
     assert_eq!(envoy.stat_sum("init_fetch_timeout").await, 0, "something was left warming");
 }
 
 async fn a_route_switches_to_a_new_cluster(flavor: Flavor) {
-    let rig = Rig::new(&[]).await;
-    let (envoy, load) = rig.switch(flavor, |step| resources(rig.parts(step))).await;
+    let fixture = Fixture::new(&[]).await;
+    let (envoy, load) = fixture.switch(flavor, |step| resources(fixture.parts(step))).await;
     finish(envoy, load, &[cluster_name(switches(flavor))]).await;
 }
 
 async fn a_route_switches_to_a_health_checked_cluster(flavor: Flavor) {
-    let rig = Rig::new(&[]).await;
+    let fixture = Fixture::new(&[]).await;
     let snapshot = |step| {
-        let mut parts = rig.parts(step);
+        let mut parts = fixture.parts(step);
         parts[2]["health_checks"] = health_checks("60s");
         resources(parts)
     };
-    let (envoy, load) = rig.switch(flavor, snapshot).await;
+    let (envoy, load) = fixture.switch(flavor, snapshot).await;
     finish(envoy, load, &[cluster_name(switches(flavor))]).await;
-    assert!(rig.backends.iter().map(Backend::health_checks).sum::<u64>() > switches(flavor) as u64);
+    assert!(
+        fixture.backends.iter().map(Backend::health_checks).sum::<u64>() > switches(flavor) as u64
+    );
 }
 
 async fn the_switch_changes_an_inline_route(flavor: Flavor) {
-    switch_through_the_listener(flavor, Rig::with_inline_route).await;
+    switch_through_the_listener(flavor, Fixture::with_inline_route).await;
 }
 
 async fn the_switch_renames_the_route_configuration(flavor: Flavor) {
-    switch_through_the_listener(flavor, Rig::with_renamed_routes).await;
+    switch_through_the_listener(flavor, Fixture::with_renamed_routes).await;
 }
 
 /// With the default drain time, most keep-alive connections stay with their first listener and its cluster throughout.
-async fn switch_through_the_listener(flavor: Flavor, snapshot: fn(&Rig, usize) -> Value) {
-    let rig = Rig::new(&[]).await;
-    rig.write(0, snapshot(&rig, 0)).await;
-    let envoy = Envoy::start(flavor, "edge", &rig.cluster.xds_addrs()).await;
-    let staying = rig.start_load().await;
-    let arriving = Load::without_keep_alive(rig.port);
+async fn switch_through_the_listener(flavor: Flavor, snapshot: fn(&Fixture, usize) -> Value) {
+    let fixture = Fixture::new(&[]).await;
+    fixture.write(0, snapshot(&fixture, 0)).await;
+    let envoy = Envoy::start(flavor, "edge", &fixture.cluster.xds_addrs()).await;
+    let staying = fixture.start_load().await;
+    let arriving = Load::without_keep_alive(fixture.port);
     for step in 1..=switches(flavor) {
-        rig.write(step, snapshot(&rig, step)).await;
+        fixture.write(step, snapshot(&fixture, step)).await;
         arriving.wait_for_backend(BACKENDS[step % 3]).await;
     }
-    arriving.stop().await.assert_flawless(&BACKENDS);
-    let tally = staying.stop().await;
-    let answered: Vec<&str> = tally.answers.keys().map(String::as_str).collect();
-    tally.assert_flawless(&answered);
+    arriving.stop().await.assert_no_failures(&BACKENDS);
+    let stats = staying.stop().await;
+    let answered: Vec<&str> = stats.answers.keys().map(String::as_str).collect();
+    stats.assert_no_failures(&answered);
     assert_eq!(envoy.rejections().await, 0);
 }
 
 async fn a_draining_listener_keeps_its_cluster_until_it_retires(flavor: Flavor) {
-    let rig = Rig::new(&["--retire-after=8s"]).await;
-    rig.write(0, rig.with_inline_route(0)).await;
+    let fixture = Fixture::new(&["--retire-after=8s"]).await;
+    fixture.write(0, fixture.with_inline_route(0)).await;
     // Busy connections must have left a listener by the time its cluster retires.
-    let builder = Envoy::builder(flavor, "edge", &rig.cluster.xds_addrs());
+    let builder = Envoy::builder(flavor, "edge", &fixture.cluster.xds_addrs());
     let envoy = builder.flags(&["--drain-strategy", "immediate"]).start().await;
-    let load = rig.start_load().await;
+    let load = fixture.start_load().await;
 
-    for (step, snapshot) in [(1, rig.with_renamed_routes(1)), (2, rig.with_renamed_routes(2))] {
-        let mut idle = Connection::open(rig.port).await.unwrap();
+    for (step, snapshot) in
+        [(1, fixture.with_renamed_routes(1)), (2, fixture.with_renamed_routes(2))]
+    {
+        let mut idle = Connection::open(fixture.port).await.unwrap();
         let old = idle.get("/", &[]).await.unwrap();
-        rig.write(step, snapshot).await;
+        fixture.write(step, snapshot).await;
         load.wait_for_backend(BACKENDS[step]).await;
         // Past the second after which an unused cluster goes.
         tokio::time::sleep(Duration::from_millis(1500)).await;
@@ -171,9 +175,9 @@ async fn a_draining_listener_keeps_its_cluster_until_it_retires(flavor: Flavor) 
 }
 
 async fn the_switch_happens_while_the_proxy_is_away(flavor: Flavor) {
-    let rig = Rig::new(&[]).await;
-    rig.write(0, resources(rig.parts(0))).await;
-    let relay = Relay::to(rig.cluster[0].xds).await;
+    let fixture = Fixture::new(&[]).await;
+    fixture.write(0, resources(fixture.parts(0))).await;
+    let relay = Relay::to(fixture.cluster[0].xds).await;
     let quick_retries = |bootstrap: &mut Value| {
         let service =
             &mut bootstrap["dynamic_resources"]["ads_config"]["grpc_services"][0]["envoy_grpc"];
@@ -181,11 +185,11 @@ async fn the_switch_happens_while_the_proxy_is_away(flavor: Flavor) {
             json!({"retry_back_off": {"base_interval": "0.01s", "max_interval": "0.1s"}});
     };
     let envoy = Envoy::builder(flavor, "edge", &[relay.addr]).edit(quick_retries).start().await;
-    let load = rig.start_load().await;
+    let load = fixture.start_load().await;
     for step in 1..=switches(flavor) {
         relay.cut();
-        rig.write(step + 1, resources(rig.parts(step))).await;
-        relay.redirect(rig.cluster[step % 3].xds);
+        fixture.write(step + 1, resources(fixture.parts(step))).await;
+        relay.redirect(fixture.cluster[step % 3].xds);
         load.wait_for_backend(BACKENDS[step % 3]).await;
     }
     assert!(relay.connections() > switches(flavor) as u64);
@@ -193,24 +197,24 @@ async fn the_switch_happens_while_the_proxy_is_away(flavor: Flavor) {
 }
 
 async fn port_and_protocol_change_together(flavor: Flavor) {
-    let rig = Rig::new(&[]).await;
+    let fixture = Fixture::new(&[]).await;
     let [a, b, c] = BACKENDS;
     let http2 = [Backend::http2(a).await, Backend::http2(b).await, Backend::http2(c).await];
     let file = |step: usize| {
         if step.is_multiple_of(2) {
-            return envoy_yaml(rig.port, rig.backends[step % 3].addr.port());
+            return envoy_yaml(fixture.port, fixture.backends[step % 3].addr.port());
         }
-        let file = envoy_yaml(rig.port, http2[step % 3].addr.port());
+        let file = envoy_yaml(fixture.port, http2[step % 3].addr.port());
         format!("{file}    typed_extension_protocol_options: {}\n", http2_options())
     };
-    let (envoy, load) = rig.switch(flavor, file).await;
+    let (envoy, load) = fixture.switch(flavor, file).await;
     finish(envoy, load, &["web"]).await;
 }
 
 /// Envoy calls itself over mutual TLS, with new handshakes all the time. Both ends get their certificate by SDS, and
 /// an answer's "backend" is the name in the certificate that the server end presented.
 async fn a_certificate_is_rotated(flavor: Flavor) {
-    let (rig, tls_port) = (Rig::new(&[]).await, free_port());
+    let (fixture, tls_port) = (Fixture::new(&[]).await, free_port());
     let certificates = BACKENDS.map(Certificate::new);
     let authorities: String = certificates.iter().map(|certificate| &*certificate.chain).collect();
     let context = |secret: &str| {
@@ -235,8 +239,8 @@ async fn a_certificate_is_rotated(flavor: Flavor) {
         "header": {"key": "x-backend", "value": "%UPSTREAM_PEER_SUBJECT%"},
         "append_action": "OVERWRITE_IF_EXISTS_OR_ADD",
     }]);
-    let inner = [routes("inner", "web"), static_cluster("web", rig.backends[0].addr)];
-    let fixed = [rds_listener(rig.port), outer, client, server, trust].into_iter().chain(inner);
+    let inner = [routes("inner", "web"), static_cluster("web", fixture.backends[0].addr)];
+    let fixed = [rds_listener(fixture.port), outer, client, server, trust].into_iter().chain(inner);
     let snapshot = |step: usize| {
         let secrets =
             ["server", "client"].map(|name| certificate_secret(name, &certificates[step % 3]));
@@ -244,15 +248,15 @@ async fn a_certificate_is_rotated(flavor: Flavor) {
     };
 
     let subjects = ["CN=a", "CN=b", "CN=c"];
-    rig.write(0, snapshot(0)).await;
-    let envoy = Envoy::start(flavor, "edge", &rig.cluster.xds_addrs()).await;
-    wait_for_backend(rig.port, subjects[0]).await;
-    let load = Load::start(rig.port);
+    fixture.write(0, snapshot(0)).await;
+    let envoy = Envoy::start(flavor, "edge", &fixture.cluster.xds_addrs()).await;
+    wait_for_backend(fixture.port, subjects[0]).await;
+    let load = Load::start(fixture.port);
     for step in 1..=switches(flavor) {
-        rig.write(step, snapshot(step)).await;
+        fixture.write(step, snapshot(step)).await;
         load.wait_for_backend(subjects[step % 3]).await;
     }
-    load.stop().await.assert_flawless(&subjects);
+    load.stop().await.assert_no_failures(&subjects);
     assert_eq!(envoy.rejections().await, 0);
     assert_eq!(envoy.stat("listener_manager.listener_modified").await, 0);
     assert_eq!(envoy.stat("cluster_manager.cluster_modified").await, 0);

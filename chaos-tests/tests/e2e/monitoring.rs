@@ -62,7 +62,7 @@ async fn numbers(prometheus: &Rest, query: &str) -> Vec<f64> {
     let series = answer["data"]["result"].as_array().into_iter().flatten();
     series
         .filter_map(|series| series["value"][1].as_str()?.parse().ok())
-        .filter(|it: &f64| it.is_finite())
+        .filter(|value: &f64| value.is_finite())
         .collect()
 }
 
@@ -113,7 +113,7 @@ async fn prometheus_has_data_for_every_panel_and_rule() {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     };
-    let words = rules.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+    let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     // Only a replica with TLS has its metrics. The tests of TLS read them.
     let is_ours = |word: &&str| word.starts_with("chancery_") && !word.starts_with("chancery_tls_");
     let ruled = words.filter(is_ours).map(str::to_owned);

@@ -57,7 +57,7 @@ async fn proxies_are_evened_out(mut cluster: Cluster, mode: Mode, addresses: &[S
     let mut envoys = Vec::new();
     for number in 0..PROXIES {
         let envoy = Envoy::builder(mode, &format!("edge-{number}"), addresses).node_cluster("edge");
-        envoys.push(envoy.patient().start().await);
+        envoys.push(envoy.without_timeouts().start().await);
     }
     wait_for_backend(port, "a").await;
     eventually_eq("synced proxies", PROXIES, async || {
@@ -70,5 +70,5 @@ async fn proxies_are_evened_out(mut cluster: Cluster, mode: Mode, addresses: &[S
     cluster[2].restart().await;
     eventually_eq("proxies by replica", [2, 2, 2], async || synced_by_replica(&cluster).await)
         .await;
-    load.stop().await.assert_flawless(&["a"]);
+    load.stop().await.assert_no_failures(&["a"]);
 }

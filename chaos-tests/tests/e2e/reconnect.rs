@@ -40,7 +40,7 @@ async fn an_up_to_date_envoy_is_sent_no_clusters_listeners_or_routes(flavor: Fla
     let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
     cluster.rest().apply("edge", site(port, "one", &a)).await;
     let relay = Relay::to(cluster[0].xds).await;
-    let envoy = Envoy::builder(flavor, "edge", &[relay.addr]).patient().start().await;
+    let envoy = Envoy::builder(flavor, "edge", &[relay.addr]).without_timeouts().start().await;
     wait_for_backend(port, "a").await;
     cluster.rest().apply("edge", site(port, "two", &b)).await;
     envoy.wait_for_clusters(&["two"]).await;
@@ -106,7 +106,7 @@ async fn only_what_changed_is_pushed(flavor: Flavor) {
 }
 
 /// An EDS cluster that waits for ever for its assignment, where by default Envoy would give up after a while.
-fn insistent_cluster(name: &str, connect_timeout: &str) -> serde_json::Value {
+fn cluster_without_fetch_timeout(name: &str, connect_timeout: &str) -> serde_json::Value {
     let source = with(ads(), json!({"initial_fetch_timeout": "0s"}));
     with(
         eds_cluster(name),
@@ -121,7 +121,7 @@ async fn a_changed_cluster_is_not_left_warming(flavor: Flavor) {
     wait_for_backend(port, "a").await;
     let load = Load::start(port);
     for timeout in ["31s", "32s", "33s"] {
-        cluster.rest().upsert("edge", [insistent_cluster("web", timeout)]).await;
+        cluster.rest().upsert("edge", [cluster_without_fetch_timeout("web", timeout)]).await;
         let active = async || {
             envoy.config_dump("dynamic_active_clusters").await[0]["cluster"]["connect_timeout"]
                 .take()
@@ -129,7 +129,7 @@ async fn a_changed_cluster_is_not_left_warming(flavor: Flavor) {
         eventually_eq("the active cluster's timeout", timeout, active).await;
     }
     load.wait_for_backend("a").await;
-    load.stop().await.assert_flawless(&["a"]);
+    load.stop().await.assert_no_failures(&["a"]);
 }
 
 /// A cluster also warms until its first health check ends, so a host that stays silent holds it there.
@@ -144,7 +144,10 @@ async fn a_cluster_that_warms_across_a_reconnect_gets_its_endpoints(flavor: Flav
 
     let slow_host = Relay::to(b.addr).await;
     slow_host.cut();
-    let two = with(insistent_cluster("two", "30s"), json!({"health_checks": health_checks("60s")}));
+    let two = with(
+        cluster_without_fetch_timeout("two", "30s"),
+        json!({"health_checks": health_checks("60s")}),
+    );
     let hosts = assignment("two", &[slow_host.addr]);
     cluster
         .rest()
@@ -164,5 +167,5 @@ async fn a_cluster_that_warms_across_a_reconnect_gets_its_endpoints(flavor: Flav
     slow_host.redirect(b.addr);
     load.wait_for_backend("b").await;
     envoy.wait_for_clusters(&["two"]).await;
-    load.stop().await.assert_flawless(&["a", "b"]);
+    load.stop().await.assert_no_failures(&["a", "b"]);
 }

@@ -65,7 +65,7 @@ async fn a_proxy_gets_the_hosts_of_its_region_first(flavor: Flavor) {
     wait_until_only(in_eu, &["eu", "us"]).await;
     cluster.rest().apply("eu", snapshot(in_eu, true)).await;
     wait_until_only(in_eu, &["eu"]).await;
-    load.stop().await.assert_flawless(&["eu", "us"]);
+    load.stop().await.assert_no_failures(&["eu", "us"]);
 
     cluster.rest().put(SHARED_PATH, hosts(&[&us])).await.ok();
     eu.set_healthy(false);
@@ -79,7 +79,7 @@ async fn a_proxy_prefers_its_replicas_and_returns_to_them(flavor: Flavor) {
     let (mut cluster, port) = (Cluster::three().await, free_port());
     let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
     cluster.rest().apply("edge", site(port, "one", &a)).await;
-    // It says so up to a quarter of a second after it has a leader.
+    // A replica reports itself healthy up to a quarter of a second after it has a leader.
     eventually_eq("its health", Serving, async || xds::health(cluster[2].xds).await).await;
     let admin = free_addr();
     let bootstrap = Cli::new(["bootstrap", "--node-id=edge", "--region=region-c"])
@@ -99,5 +99,5 @@ async fn a_proxy_prefers_its_replicas_and_returns_to_them(flavor: Flavor) {
 
     cluster[2].restart().await;
     eventually_eq("the proxy's replica", 2, async || cluster.replica_of("edge").await).await;
-    load.stop().await.assert_flawless(&["a", "b"]);
+    load.stop().await.assert_no_failures(&["a", "b"]);
 }

@@ -20,7 +20,7 @@ on_both_envoys!(
 in_both_modes!(a_proxy_that_never_acks_holds_up_only_itself);
 
 /// A proxy behind a relay that serves version 1: cluster `old`, with backend `a`.
-struct Rig {
+struct Fixture {
     envoy: Envoy,
     cluster: Cluster,
     relay: Relay,
@@ -29,18 +29,18 @@ struct Rig {
     b: Backend,
 }
 
-impl Rig {
-    async fn new(flavor: Flavor) -> Rig {
+impl Fixture {
+    async fn new(flavor: Flavor) -> Fixture {
         let (cluster, port) = (Cluster::three().await, free_port());
         let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
         cluster.rest().apply("edge", site(port, "old", &a)).await;
         let relay = Relay::to(cluster[1].xds).await;
-        let envoy = Envoy::builder(flavor, "edge", &[relay.addr]).patient().start().await;
+        let envoy = Envoy::builder(flavor, "edge", &[relay.addr]).without_timeouts().start().await;
         wait_for_backend(port, "a").await;
-        Rig { envoy, cluster, relay, port, a, b }
+        Fixture { envoy, cluster, relay, port, a, b }
     }
 
-    /// Writes a version that Envoy rejects, once, and whose writer hears Envoy's own words.
+    /// Writes a version that Envoy rejects. It must be sent only once, and the writer must get Envoy's error.
     async fn reject(&self, snapshot: Value, words: &str) {
         let delivery = self.cluster.rest().apply_and_wait("edge", snapshot).await;
         assert_eq!(delivery.rejected[0].id, "edge", "{delivery:?}");
@@ -75,59 +75,63 @@ impl Rig {
 }
 
 async fn a_rejected_listener_is_not_resent_and_a_rollback_heals(flavor: Flavor) {
-    let rig = Rig::new(flavor).await;
-    let load = Load::start(rig.port);
-    let mut parts = site_parts(rig.port, "old", &rig.a);
-    parts[0] = unacceptable_listener(rig.port);
-    rig.reject(resources(parts), MISSING_FILE).await;
+    let fixture = Fixture::new(flavor).await;
+    let load = Load::start(fixture.port);
+    let mut parts = site_parts(fixture.port, "old", &fixture.a);
+    parts[0] = unacceptable_listener(fixture.port);
+    fixture.reject(resources(parts), MISSING_FILE).await;
 
-    let proxy = rig.cluster.rest().wait_for_proxy("edge", SyncState::Rejected).await;
+    let proxy = fixture.cluster.rest().wait_for_proxy("edge", SyncState::Rejected).await;
     assert_eq!(proxy.version, Some(1), "{proxy:?}");
-    rig.cluster.rest().rollback("edge", 1).await;
-    rig.assert_healed().await;
-    load.stop().await.assert_flawless(&["a"]);
+    fixture.cluster.rest().rollback("edge", 1).await;
+    fixture.assert_healed().await;
+    load.stop().await.assert_no_failures(&["a"]);
 }
 
 async fn a_rejected_route_is_not_resent_and_a_fix_heals(flavor: Flavor) {
-    let rig = Rig::new(flavor).await;
-    let load = Load::start(rig.port);
-    let mut parts = site_parts(rig.port, "new", &rig.b);
+    let fixture = Fixture::new(flavor).await;
+    let load = Load::start(fixture.port);
+    let mut parts = site_parts(fixture.port, "new", &fixture.b);
     parts[1]["response_headers_to_add"] =
         json!([{"header": {"key": "x-bad", "value": "%NO_SUCH_COMMAND%"}}]);
-    rig.reject(resources(parts), "NO_SUCH_COMMAND").await;
+    fixture.reject(resources(parts), "NO_SUCH_COMMAND").await;
     // The routes in force still use the cluster that this version removes.
-    assert_eq!(rig.envoy.clusters().await, ["new", "old"]);
+    assert_eq!(fixture.envoy.clusters().await, ["new", "old"]);
 
-    rig.cluster.rest().apply("edge", site(rig.port, "new", &rig.b)).await;
+    fixture.cluster.rest().apply("edge", site(fixture.port, "new", &fixture.b)).await;
     load.wait_for_backend("b").await;
-    rig.envoy.wait_for_clusters(&["new"]).await;
-    load.stop().await.assert_flawless(&["a", "b"]);
+    fixture.envoy.wait_for_clusters(&["new"]).await;
+    load.stop().await.assert_no_failures(&["a", "b"]);
 }
 
 async fn a_rollback_heals_a_rejected_new_cluster(flavor: Flavor) {
-    let rig = Rig::new(flavor).await;
-    rig.reject(rig.with_a_bad_cluster(), MISSING_FILE).await;
-    assert_eq!(rig.envoy.clusters().await, ["good", "old"], "nothing is removed after a rejection");
-    rig.cluster.rest().rollback("edge", 1).await;
-    rig.assert_healed().await;
+    let fixture = Fixture::new(flavor).await;
+    fixture.reject(fixture.with_a_bad_cluster(), MISSING_FILE).await;
+    assert_eq!(
+        fixture.envoy.clusters().await,
+        ["good", "old"],
+        "nothing is removed after a rejection"
+    );
+    fixture.cluster.rest().rollback("edge", 1).await;
+    fixture.assert_healed().await;
 }
 
 async fn a_rollback_heals_a_rejected_new_cluster_across_a_reconnect(flavor: Flavor) {
-    let rig = Rig::new(flavor).await;
-    rig.reject(rig.with_a_bad_cluster(), MISSING_FILE).await;
-    rig.roll_back_while_away().await;
-    rig.assert_healed().await;
+    let fixture = Fixture::new(flavor).await;
+    fixture.reject(fixture.with_a_bad_cluster(), MISSING_FILE).await;
+    fixture.roll_back_while_away().await;
+    fixture.assert_healed().await;
 }
 
 /// Envoy applies the good parts of an update that it rejects, and afterwards claims versions that it does not hold.
 async fn a_rollback_heals_a_half_applied_listener_update_across_a_reconnect(flavor: Flavor) {
-    let rig = Rig::new(flavor).await;
-    let [_, routes, cluster, hosts] = site_parts(rig.port, "old", &rig.a);
+    let fixture = Fixture::new(flavor).await;
+    let [_, routes, cluster, hosts] = site_parts(fixture.port, "old", &fixture.a);
     let good = listener("good", free_port(), rds("routes"));
     let bad = with(unacceptable_listener(free_port()), json!({"name": "bad"}));
-    rig.reject(resources([good, bad, routes, cluster, hosts]), MISSING_FILE).await;
-    rig.roll_back_while_away().await;
-    rig.assert_healed().await;
+    fixture.reject(resources([good, bad, routes, cluster, hosts]), MISSING_FILE).await;
+    fixture.roll_back_while_away().await;
+    fixture.assert_healed().await;
 }
 
 async fn a_proxy_that_never_acks_holds_up_only_itself(flavor: Flavor) {

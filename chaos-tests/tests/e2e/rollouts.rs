@@ -42,8 +42,11 @@ impl Proxy {
         let lua = extension(LUA, "envoy.extensions.filters.http.lua.v3.Lua", json!({}));
         let fields = with(rds("routes"), json!({"http_filters": [lua, router()]}));
         let own = json!([untyped(listener("web", port, fields))]);
-        let builder = Envoy::builder(flavor, &id, xds).node_cluster("edge").patient();
-        let envoy = builder.edit(|it| it["static_resources"]["listeners"] = own).start().await;
+        let builder = Envoy::builder(flavor, &id, xds).node_cluster("edge").without_timeouts();
+        let envoy = builder
+            .edit(|bootstrap| bootstrap["static_resources"]["listeners"] = own)
+            .start()
+            .await;
         wait_for_backend(port, "a").await;
         Proxy { id, port, envoy }
     }
@@ -140,7 +143,7 @@ async fn bad_versions_stop_at_the_canary(flavor: Flavor) {
             assert!(text.contains(&canary) && text.contains(words), "{text}");
         }
         if cause != "vanished" {
-            let (_, proxy, load) = fleet.iter().find(|it| it.1.id == canary).unwrap();
+            let (_, proxy, load) = fleet.iter().find(|(_, proxy, _)| proxy.id == canary).unwrap();
             cluster.rest().wait_for_version(&canary, undo.version).await;
             load.wait_for_backend("a").await;
             proxy.envoy.wait_for_clusters(&["one"]).await;
@@ -151,12 +154,12 @@ async fn bad_versions_stop_at_the_canary(flavor: Flavor) {
     fleet.retain(|(_, proxy, _)| !canaries.contains(&proxy.id));
     assert!(fleet.len() >= 2, "{canaries:?}");
     for (updates, proxy, load) in fleet {
-        load.stop().await.assert_flawless(&["a"]);
+        load.stop().await.assert_no_failures(&["a"]);
         assert_eq!(proxy.updates().await, updates, "{} was sent something", proxy.id);
     }
 }
 
-/// Its proxies are of both modes and both releases.
+/// The proxies cover both xDS modes and both Envoy releases.
 #[tokio::test]
 async fn a_good_version_outlives_the_leader() {
     let mut cluster = Cluster::three().await;
@@ -180,16 +183,19 @@ async fn a_good_version_outlives_the_leader() {
     let rollout = until(cluster.rest(), "the second wave opens", |rollout| rollout.wave >= 2).await;
     assert!(rollout.waves[0].traffic.as_ref().unwrap().successes > 0, "{rollout:#?}");
     let leader = cluster.leader().await;
-    let heir = cluster[cluster.other_than(leader)].xds;
-    fleet.iter().for_each(|(_, relay, _)| relay.redirect_new(heir));
+    let transferee = cluster[cluster.other_than(leader)].xds;
+    fleet.iter().for_each(|(_, relay, _)| relay.redirect_new(transferee));
     cluster[leader].kill();
 
     ended(cluster.rest()).await;
     // Untyped, to pin the JSON field names of a rollout that has reached proxies.
     let rollout = cluster.rest().get(ROLLOUT).await.json();
     assert!(rollout["ended"].is_string(), "{rollout:#}");
-    let waves =
-        rollout["waves"].as_array().unwrap().iter().map(|it| json!([it["state"], it["proxies"]]));
+    let waves = rollout["waves"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|wave| json!([wave["state"], wave["proxies"]]));
     assert_eq!(
         waves.collect::<Value>(),
         json!([["passed", 1], ["passed", 2], ["passed", 1]]),
@@ -200,6 +206,6 @@ async fn a_good_version_outlives_the_leader() {
     for (load, _relay, proxy) in fleet {
         load.wait_for_backend("b").await;
         proxy.envoy.wait_for_clusters(&["two"]).await;
-        load.stop().await.assert_flawless(&["a", "b"]);
+        load.stop().await.assert_no_failures(&["a", "b"]);
     }
 }

@@ -23,7 +23,7 @@ pub const FETCH: &str = "/envoy.service.status.v3.ClientStatusDiscoveryService/F
 const STREAM: &str = "/envoy.service.status.v3.ClientStatusDiscoveryService/StreamClientStatus";
 
 /// A scripted proxy of snapshot `edge` that has accepted its clusters.
-async fn follower_of_clusters(replica: &Replica, mode: Mode, id: &str) -> Client {
+async fn synced_client(replica: &Replica, mode: Mode, id: &str) -> Client {
     let mut client = Client::connect(replica.xds, mode, id).await.in_cluster("edge");
     client.subscribe_to_all(CLUSTER);
     client.accept(CLUSTER).await;
@@ -41,7 +41,7 @@ async fn proxies_are_listed_from_all_replicas(flavor: Flavor) {
     let revision = rest.apply("edge", site(port, "web", &a)).await.revision;
     let builder =
         Envoy::builder(flavor, "real", &[cluster[1].xds]).node_cluster("edge").region("north");
-    let _envoy = builder.patient().start().await;
+    let _envoy = builder.without_timeouts().start().await;
     let mut clients = Vec::new();
     for (replica, id, state) in [
         (0, "s-pending", SyncState::Pending),
@@ -129,7 +129,7 @@ async fn wait_returns_once_every_proxy_has_answered(flavor: Flavor) {
         [&nobody["delivery"]["live"], &nobody["delivery"]["lacking"]],
         [&json!(false), &json!(1)]
     );
-    let envoy = Envoy::builder(flavor, "edge", &[cluster[1].xds]).patient().start().await;
+    let envoy = Envoy::builder(flavor, "edge", &[cluster[1].xds]).without_timeouts().start().await;
     wait_for_backend(port, "a").await;
 
     // When the wait ends, Envoy has the change: no polling here.
@@ -152,7 +152,7 @@ async fn wait_returns_once_every_proxy_has_answered(flavor: Flavor) {
         .json();
     assert_eq!(hosts["delivery"]["pending"], json!([]), "{hosts}");
 
-    let mut slow = follower_of_clusters(&cluster[2], flavor.mode, "slow").await;
+    let mut slow = synced_client(&cluster[2], flavor.mode, "slow").await;
     let add = |name: &str, wait: &str| {
         rest.patch(
             &format!("/v1/snapshots/edge?wait={wait}"),
@@ -186,7 +186,7 @@ async fn wait_is_ended_by_a_later_version(flavor: Flavor) {
         resources([with(static_cluster("web", a.addr), json!({"connect_timeout": timeout}))])
     };
     cluster.rest().apply("edge", with_timeout("1s")).await;
-    let mut slow = follower_of_clusters(&cluster[2], flavor.mode, "slow").await;
+    let mut slow = synced_client(&cluster[2], flavor.mode, "slow").await;
     cluster.rest().apply("edge", with_timeout("2s")).await;
     let second = slow.expect(CLUSTER).await;
 
@@ -207,8 +207,9 @@ async fn a_dry_run_tells_what_would_happen() {
     let (cluster, port, a) = (Cluster::three().await, free_port(), Backend::http1("a").await);
     let (rest, file) = (cluster.rest(), envoy_yaml(port, a.addr.port()));
     rest.apply("edge", &file).await;
-    let _envoy = Envoy::builder(Mode::Delta, "edge", &[cluster[1].xds]).patient().start().await;
-    let _client = follower_of_clusters(&cluster[2], Mode::Sotw, "scripted").await;
+    let _envoy =
+        Envoy::builder(Mode::Delta, "edge", &[cluster[1].xds]).without_timeouts().start().await;
+    let _client = synced_client(&cluster[2], Mode::Sotw, "scripted").await;
     wait_for_backend(port, "a").await;
 
     let slower = file.replace("connect_timeout: 30s", "connect_timeout: 40s");
@@ -235,8 +236,8 @@ async fn a_dry_run_tells_what_would_happen() {
 async fn csds_shows_each_resource(flavor: Flavor) {
     let (cluster, port, a) = (Cluster::three().await, free_port(), Backend::http1("a").await);
     cluster.rest().apply("edge", site(port, "web", &a)).await;
-    let _envoy = Envoy::builder(flavor, "edge", &[cluster[0].xds]).patient().start().await;
-    let _client = follower_of_clusters(&cluster[0], flavor.mode, "scripted").await;
+    let _envoy = Envoy::builder(flavor, "edge", &[cluster[0].xds]).without_timeouts().start().await;
+    let _client = synced_client(&cluster[0], flavor.mode, "scripted").await;
     wait_for_backend(port, "a").await;
     cluster.rest().wait_until_synced("edge").await;
 
@@ -257,12 +258,16 @@ async fn csds_shows_each_resource(flavor: Flavor) {
         resources
     };
     let synced = fetch().await;
-    let seen: Vec<_> =
-        synced.iter().map(|it| (&*it.type_url, &*it.name, it.config_status)).collect();
+    let seen: Vec<_> = synced
+        .iter()
+        .map(|resource| (&*resource.type_url, &*resource.name, resource.config_status))
+        .collect();
     let expected = [(CLUSTER, "web"), (ENDPOINTS, "web"), (LISTENER, "web"), (ROUTES, "routes")];
     assert_eq!(seen, expected.map(|(type_url, name)| (type_url, name, messages::SYNCED)));
     assert!(
-        synced.iter().all(|it| it.xds_config.is_some() && !it.version_info.is_empty()),
+        synced
+            .iter()
+            .all(|resource| resource.xds_config.is_some() && !resource.version_info.is_empty()),
         "{synced:?}"
     );
 

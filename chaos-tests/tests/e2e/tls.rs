@@ -23,7 +23,7 @@ in_both_modes!(a_certificate_decides_which_snapshots_a_client_gets);
 
 const ADS: &str = "/envoy.service.discovery.v3.AggregatedDiscoveryService/DeltaAggregatedResources";
 
-struct Secured {
+struct TlsCluster {
     replicas: Vec<Process>,
     xds: Vec<SocketAddr>,
     rest: Vec<Rest>,
@@ -46,7 +46,7 @@ async fn tunnel(
     routes: &[(SocketAddr, Option<&str>)],
 ) -> (Envoy, Vec<SocketAddr>) {
     let routes = Vec::from_iter(routes.iter().map(|&(to, holder)| (free_addr(), to, holder)));
-    let (entrances, admin) = (routes.iter().map(|it| it.0).collect(), free_addr());
+    let (entrances, admin) = (routes.iter().map(|route| route.0).collect(), free_addr());
     let resources = tunnel::resources(scratch.path(), &routes);
     let bootstrap = json!({"admin": {"address": address(admin)}, "static_resources": resources});
     let envoy = Envoy::from_bootstrap(Release::Newest, &bootstrap.to_string(), admin).await;
@@ -55,8 +55,8 @@ async fn tunnel(
     (envoy, entrances)
 }
 
-impl Secured {
-    async fn start(names: &[&str]) -> Secured {
+impl TlsCluster {
+    async fn start(names: &[&str]) -> TlsCluster {
         let scratch = Scratch::new();
         certs(&scratch, &["--member", &names.join(","), "--proxy=edge"]).await;
         let [xds, admin, peer] =
@@ -83,7 +83,7 @@ impl Secured {
         for rest in &rest {
             eventually("the replica knows a leader", async || rest.leader().await).await;
         }
-        Secured { replicas, xds, rest, _tunnel, scratch }
+        TlsCluster { replicas, xds, rest, _tunnel, scratch }
     }
 
     async fn bootstrap(&self, holder: &str, args: &[&str]) -> String {
@@ -103,7 +103,7 @@ impl Secured {
 }
 
 async fn a_secured_cluster_configures_envoy_and_fails_over(flavor: Flavor) {
-    let (mut cluster, port) = (Secured::start(&["a", "b", "c"]).await, free_port());
+    let (mut cluster, port) = (TlsCluster::start(&["a", "b", "c"]).await, free_port());
     let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
     cluster.rest[0].apply("edge", site(port, "one", &a)).await;
     let _envoy = cluster.envoy(flavor, "proxy-edge", "edge-1").await;
@@ -116,11 +116,12 @@ async fn a_secured_cluster_configures_envoy_and_fails_over(flavor: Flavor) {
     cluster.replicas[used].kill();
     cluster.rest[(used + 1) % 3].apply("edge", site(port, "two", &b)).await;
     load.wait_for_backend("b").await;
-    load.stop().await.assert_flawless(&["a", "b"]);
+    load.stop().await.assert_no_failures(&["a", "b"]);
 }
 
 async fn a_certificate_decides_which_snapshots_a_client_gets(flavor: Flavor) {
-    let (cluster, port, a) = (Secured::start(&["a"]).await, free_port(), Backend::http1("a").await);
+    let (cluster, port, a) =
+        (TlsCluster::start(&["a"]).await, free_port(), Backend::http1("a").await);
     let rest = &cluster.rest[0];
     certs(&cluster.scratch, &["--proxy=Bank 1"]).await;
     rest.apply("edge", site(port, "web", &a)).await;
@@ -179,7 +180,7 @@ async fn a_certificate_decides_which_snapshots_a_client_gets(flavor: Flavor) {
         assert_eq!(shown, expected);
     }
 
-    // A snapshot that comes to be named by the id is no more this client's than one that was there before.
+    // The certificate must also cover a snapshot that is created for the node's id after the stream has opened.
     rest.apply("edge-1", resources([static_cluster("later", a.addr)])).await;
     assert_eq!(
         own.call.receive(DEADLINE).await.unwrap().unwrap_err().code(),
@@ -191,7 +192,7 @@ async fn a_certificate_decides_which_snapshots_a_client_gets(flavor: Flavor) {
 async fn certificates_and_their_ca_are_replaced_without_a_restart() {
     const EXPIRY: &str = "chancery_tls_certificate_expiry_seconds";
     let (mut cluster, port, a) =
-        (Secured::start(&["a"]).await, free_port(), Backend::http1("a").await);
+        (TlsCluster::start(&["a"]).await, free_port(), Backend::http1("a").await);
     let (rest, scratch) = (&cluster.rest[0], &cluster.scratch);
     rest.apply("edge", site(port, "web", &a)).await;
     let expiry = rest.metric(EXPIRY).await;
@@ -210,7 +211,7 @@ async fn certificates_and_their_ca_are_replaced_without_a_restart() {
 
 #[tokio::test]
 async fn envoy_does_not_take_another_proxy_for_a_replica() {
-    let (mut cluster, a) = (Secured::start(&["a"]).await, Backend::http2("a").await);
+    let (mut cluster, a) = (TlsCluster::start(&["a"]).await, Backend::http2("a").await);
     let files = |suffix| json!({"filename": cluster.scratch.join(format!("proxy-edge.{suffix}"))});
     let certificates = json!({"tls_certificates": [{"certificate_chain": files("pem"), "private_key": files("key")}]});
     let mut parts = site_parts(free_port(), "web", &a);
@@ -254,7 +255,8 @@ async fn clients_that_stall_are_timed_out_and_counted() {
         (Cluster::start(1, &["--idle-timeout=3s"]).await, free_port(), Backend::http1("a").await);
     let replica = &cluster[0];
     cluster.rest().apply("edge", site(port, "web", &a)).await;
-    let envoy = Envoy::builder(Mode::Delta, "edge", &[replica.xds]).patient().start().await;
+    let envoy =
+        Envoy::builder(Mode::Delta, "edge", &[replica.xds]).without_timeouts().start().await;
     wait_for_backend(port, "a").await;
 
     let stall = async |at: SocketAddr, bytes: &[u8]| {

@@ -117,7 +117,8 @@ async fn equal_content_makes_no_version_and_no_push(flavor: Flavor) {
     let (cluster, port, a) = (Cluster::three().await, free_port(), Backend::http1("a").await);
     let file = envoy_yaml(port, a.addr.port());
     let first = cluster.rest().apply("edge", &file).await;
-    let envoy = Envoy::builder(flavor, "edge", &cluster.xds_addrs()).patient().start().await;
+    let envoy =
+        Envoy::builder(flavor, "edge", &cluster.xds_addrs()).without_timeouts().start().await;
     wait_for_backend(port, "a").await;
     cluster.rest().wait_until_synced("edge").await;
     let updates = envoy.stats("update_attempt").await;

@@ -10,7 +10,7 @@ async fn assert_equal_state(cluster: &Cluster) {
             let state = replica.rest.state_hash().await;
             states.push((state.revision, state.hash));
         }
-        if states.iter().all(|it| *it == states[0]) { Ok(()) } else { Err(states) }
+        if states.iter().all(|state| *state == states[0]) { Ok(()) } else { Err(states) }
     })
     .await;
 }
@@ -30,7 +30,7 @@ async fn members_are_replaced_under_traffic_and_writes() {
     }
     let mut writes = 0;
     let mut write_through_each = async |cluster: &Cluster| {
-        for replica in cluster.replicas.iter().filter(|it| it.is_running()) {
+        for replica in cluster.replicas.iter().filter(|replica| replica.is_running()) {
             writes += 1;
             for (name, port) in ["one", "two"].into_iter().zip(ports) {
                 let site = site(port, &format!("c{writes}"), &backends[writes % 2]);
@@ -59,7 +59,7 @@ async fn members_are_replaced_under_traffic_and_writes() {
         }
     }
     for load in loads {
-        load.stop().await.assert_flawless(&["a", "b"]);
+        load.stop().await.assert_no_failures(&["a", "b"]);
     }
 
     assert_eq!(cluster.rest().status().await.version, 2);
@@ -75,7 +75,7 @@ async fn members_are_replaced_under_traffic_and_writes() {
     for (name, folder, words) in [("c", used, "has format 2"), ("d", empty, "has version 2")] {
         let mut old = programs::command_of(programs::last_release());
         old.args(["serve", "--name", name, &join, "--data-dir"]).arg(folder);
-        old.args(["xds", "admin", "peer"].map(|it| format!("--{it}-addr={}", free_addr())));
+        old.args(["xds", "admin", "peer"].map(|port| format!("--{port}-addr={}", free_addr())));
         let log = cluster.scratch.join(format!("old-{name}.log"));
         assert!(!Process::spawn(&mut old, &log).wait().await.success());
         let log = std::fs::read_to_string(log).unwrap();

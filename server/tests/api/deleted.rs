@@ -77,7 +77,7 @@ async fn the_last_deletion_of_a_name_is_kept_and_replaces_nothing() {
 }
 
 #[tokio::test]
-async fn it_is_kept_for_a_week() {
+async fn a_deleted_snapshot_is_kept_for_a_week() {
     let api = replica().await;
     let catalog = Catalog::new(api.store.clone(), Settings::default());
     api.put(WEB, variant(1)).expect(201).await;

@@ -100,7 +100,7 @@ async fn what_an_incident_calls_for_passes_a_freeze() {
     let same = api.put("/v1/snapshots/web", variant(1)).header("idempotency-key", "sync");
     assert_eq!(same.expect(200).await["changed"], false);
     let dry = api.put("/v1/snapshots/web?dry_run=true", variant(5)).expect(200).await;
-    assert!(dry["warnings"].as_array().unwrap().iter().any(|it| says(it, "frozen")), "{dry}");
+    assert!(dry["warnings"].as_array().unwrap().iter().any(|warning| says(warning, "frozen")), "{dry}");
 }
 
 #[tokio::test]
@@ -136,7 +136,7 @@ async fn no_write_in_flight_is_applied_after_the_freeze() {
             api.put("/v1/freeze", ()).expect(200).await["revision"].as_u64().unwrap()
         };
         let (written, frozen_at) = tokio::join!(join_all((0..12).map(writer)), freezer);
-        assert!(written.iter().all(|it| *it < frozen_at), "{written:?} against {frozen_at}");
+        assert!(written.iter().all(|revision| *revision < frozen_at), "{written:?} against {frozen_at}");
         replicas[round].delete("/v1/freeze").expect(200).await;
     }
 }

@@ -173,7 +173,7 @@ impl Replica {
     }
 
     pub async fn until_metric(&self, line: &str) {
-        until(async || self.metrics().await.lines().any(|it| it == line)).await;
+        until(async || self.metrics().await.lines().any(|sample| sample == line)).await;
     }
 }
 

@@ -69,7 +69,7 @@ async fn probes_name_blockers_and_metrics_have_bounded_labels() {
         r#"chancery_writes_shed_total{class="endpoints"} 0"#,
         "chancery_writes_queued 0",
     ] {
-        assert!(metrics.lines().any(|it| it == line), "{line} is not in {metrics}");
+        assert!(metrics.lines().any(|sample| sample == line), "{line} is not in {metrics}");
     }
     assert!(!metrics.to_lowercase().contains("made"));
 }

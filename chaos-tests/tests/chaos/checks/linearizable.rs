@@ -31,7 +31,7 @@ impl Model for Register {
                 (holds(if_version) && version == state.0 + 1, (version, value))
             }
             Step::Mismatched { if_version } => (if_version != state.0, state),
-            // It has no end, so one that never applied is placed after all the others.
+            // Such a call has no return time, so the search can put a write that was never applied last.
             Step::MayHaveWritten { value, if_version } => {
                 (true, if holds(if_version) { (state.0 + 1, value) } else { state })
             }
@@ -46,11 +46,11 @@ pub fn histories_are_linearizable(history: &History) -> Result<()> {
     ensure!(has(|step| matches!(step, Step::Read { version: 1.., .. })), "no value was read");
     let mut registers = BTreeMap::<_, Vec<Operation<Register>>>::new();
     for call in &history.registers {
-        let is_open = matches!(call.step, Step::MayHaveWritten { .. });
+        let is_unfinished = matches!(call.step, Step::MayHaveWritten { .. });
         registers.entry(call.register).or_default().push(Operation {
             client_id: None,
             call_time: call.sent,
-            return_time: if is_open { i64::MAX } else { call.answered },
+            return_time: if is_unfinished { i64::MAX } else { call.answered },
             op: call.step,
             metadata: None,
         });

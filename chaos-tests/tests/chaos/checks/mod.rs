@@ -1,4 +1,4 @@
-//! The invariants: one pure function of the history each. A check that finds nothing to judge fails.
+//! The invariants: one pure function of the history each. A check fails if the history has nothing for it to check.
 
 mod linearizable;
 mod proxies;
@@ -33,6 +33,6 @@ const CHECKS: &[(&str, Check)] = named![
 
 /// The checks that fail, each with its evidence.
 pub fn violations(history: &History) -> Vec<(&'static str, String)> {
-    let judge = |(name, check): &(_, Check)| Some((*name, check(history).err()?.to_string()));
-    CHECKS.iter().filter_map(judge).collect()
+    let run = |(name, check): &(_, Check)| Some((*name, check(history).err()?.to_string()));
+    CHECKS.iter().filter_map(run).collect()
 }

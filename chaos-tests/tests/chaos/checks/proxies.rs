@@ -7,8 +7,9 @@ use anyhow::{Context, Result, ensure};
 use crate::history::History;
 
 pub fn proxies_see_only_committed_configuration(history: &History) -> Result<()> {
-    let committed = history.generations.iter().filter(|it| it.committed);
-    let committed: BTreeSet<_> = committed.map(|it| (&it.subject, it.number)).collect();
+    let committed = history.generations.iter().filter(|generation| generation.committed);
+    let committed: BTreeSet<_> =
+        committed.map(|generation| (&generation.subject, generation.number)).collect();
     ensure!(!history.observations.is_empty(), "no proxy saw anything");
     for seen in &history.observations {
         let is_committed = |number| committed.contains(&(&seen.subject, number));
@@ -19,7 +20,7 @@ pub fn proxies_see_only_committed_configuration(history: &History) -> Result<()>
 
 pub fn proxies_never_go_backwards(history: &History) -> Result<()> {
     let mut last = BTreeMap::new();
-    for seen in history.observations.iter().filter(|it| it.generation.is_some()) {
+    for seen in history.observations.iter().filter(|seen| seen.generation.is_some()) {
         if let Some(before) = last.insert((&seen.proxy, seen.part), seen) {
             ensure!(before.generation <= seen.generation, "{seen:?} came after {before:?}");
         }
@@ -28,16 +29,17 @@ pub fn proxies_never_go_backwards(history: &History) -> Result<()> {
 }
 
 pub fn proxies_are_never_emptied(history: &History) -> Result<()> {
-    let emptied = history.observations.iter().find(|it| it.generation.is_none());
+    let emptied = history.observations.iter().find(|seen| seen.generation.is_none());
     ensure!(emptied.is_none(), "{emptied:?}");
     Ok(())
 }
 
 /// Each generation deletes the cluster of the one before.
 pub fn deletions_arrive(history: &History) -> Result<()> {
-    for (proxy, holding) in &history.end.proxies {
-        let latest = history.latest(&holding.site);
-        let deleted: Vec<_> = holding.clusters.iter().filter(|it| Some(**it) != latest).collect();
+    for (proxy, held) in &history.end.proxies {
+        let latest = history.latest(&held.site);
+        let deleted: Vec<_> =
+            held.clusters.iter().filter(|number| Some(**number) != latest).collect();
         ensure!(deleted.is_empty(), "{proxy} still has the clusters {deleted:?}, at {latest:?}");
     }
     Ok(())
@@ -55,22 +57,22 @@ pub fn no_request_fails(history: &History) -> Result<()> {
 
 /// All members have one leader and one revision, and all proxies have the last generations.
 pub fn all_converges(history: &History) -> Result<()> {
-    let mut standings = BTreeMap::new();
+    let mut states = BTreeMap::new();
     for (member, replica) in &history.end.members {
         let replica = replica.as_ref().with_context(|| format!("{member} does not answer"))?;
         let leader = replica.leader.as_ref().with_context(|| format!("{member} has no leader"))?;
-        standings.insert((leader, replica.revision), member);
+        states.insert((leader, replica.revision), member);
     }
-    ensure!(standings.len() == 1, "leaders and revisions differ: {standings:?}");
+    ensure!(states.len() == 1, "leaders and revisions differ: {states:?}");
     ensure!(!history.end.proxies.is_empty(), "there are no proxies");
-    for (proxy, holding) in &history.end.proxies {
-        let latest = history.latest(&holding.site);
-        let has_latest = latest.is_some_and(|it| holding.clusters.contains(&it));
+    for (proxy, held) in &history.end.proxies {
+        let latest = history.latest(&held.site);
+        let has_latest = latest.is_some_and(|number| held.clusters.contains(&number));
         ensure!(has_latest && history.routed(proxy) == latest, "{proxy} lacks {latest:?}");
     }
     let last: BTreeMap<_, _> =
-        history.observations.iter().map(|it| ((&it.proxy, it.part), it)).collect();
-    for seen in last.into_values().filter(|it| it.generation.is_some()) {
+        history.observations.iter().map(|seen| ((&seen.proxy, seen.part), seen)).collect();
+    for seen in last.into_values().filter(|seen| seen.generation.is_some()) {
         let latest = history.latest(&seen.subject);
         ensure!(seen.generation == latest, "{latest:?} did not follow {seen:?}");
     }

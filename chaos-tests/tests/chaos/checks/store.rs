@@ -8,9 +8,9 @@ use crate::history::{History, LedgerWrite, Outcome, Replica};
 
 /// Every member has every acknowledged entry at the revision that was acknowledged, and none that was deleted.
 pub fn no_acknowledged_write_is_lost(history: &History) -> Result<()> {
-    let maybe_deleted = names(history, |it| it.deletes && it.outcome != Outcome::Refused);
+    let maybe_deleted = names(history, |write| write.deletes && write.outcome != Outcome::Refused);
     let mut revisions = BTreeMap::new();
-    for write in history.ledger.iter().filter(|it| it.outcome == Outcome::Acknowledged) {
+    for write in history.ledger.iter().filter(|write| write.outcome == Outcome::Acknowledged) {
         let other = revisions.insert(write.revision, write);
         ensure!(other.is_none(), "two writes got one revision: {other:?} and {write:?}");
         for (member, replica) in replicas(history) {
@@ -28,13 +28,15 @@ pub fn no_acknowledged_write_is_lost(history: &History) -> Result<()> {
 }
 
 pub fn no_refused_write_appears(history: &History) -> Result<()> {
-    let maybe_written = names(history, |it| !it.deletes && it.outcome != Outcome::Refused);
+    let maybe_written = names(history, |write| !write.deletes && write.outcome != Outcome::Refused);
     for (member, replica) in replicas(history) {
         let stray = replica.ledger.keys().find(|name| !maybe_written.contains(name.as_str()));
         ensure!(stray.is_none(), "{member} holds {stray:?}, which was refused or never sent");
     }
-    let stray =
-        history.generations.iter().find(|it| it.committed && it.outcome == Outcome::Refused);
+    let stray = history
+        .generations
+        .iter()
+        .find(|generation| generation.committed && generation.outcome == Outcome::Refused);
     ensure!(stray.is_none(), "a read found {stray:?}");
     Ok(())
 }
@@ -51,7 +53,7 @@ pub fn equal_revision_means_equal_state(history: &History) -> Result<()> {
 }
 
 fn names(history: &History, wanted: impl Fn(&LedgerWrite) -> bool) -> BTreeSet<&str> {
-    history.ledger.iter().filter(|it| wanted(it)).map(|it| &*it.name).collect()
+    history.ledger.iter().filter(|write| wanted(write)).map(|write| &*write.name).collect()
 }
 
 fn replicas(history: &History) -> impl Iterator<Item = (&String, &Replica)> {

@@ -18,7 +18,7 @@ fn observation(generation: Option<u64>) -> Observation {
     Observation { proxy, subject, part: "routes", member, at: 0, generation }
 }
 
-/// It has what a correct cluster may do: overlapping calls, and unknown outcomes that go either way.
+/// A correct history, with overlapping calls and with unknown outcomes that go either way.
 fn good() -> History {
     let generation = |(number, outcome, committed)| Generation {
         subject: "site".into(),
@@ -75,16 +75,16 @@ fn good() -> History {
     }
 }
 
-fn b(history: &mut History) -> &mut Replica {
+fn member_b(history: &mut History) -> &mut Replica {
     history.end.members.get_mut("b").unwrap().as_mut().unwrap()
 }
 
 /// Each planted fault fails this check and no other.
 #[track_caller]
-fn catches(check: &str, plants: &[fn(&mut History)]) {
-    for (nth, plant) in plants.iter().enumerate() {
+fn catches(check: &str, faults: &[fn(&mut History)]) {
+    for (nth, fault) in faults.iter().enumerate() {
         let mut history = good();
-        plant(&mut history);
+        fault(&mut history);
         let failed: Vec<_> = violations(&history).into_iter().map(|(name, _)| name).collect();
         assert_eq!(failed, [check], "planted fault {nth}");
     }
@@ -104,12 +104,12 @@ fn stale_reads_double_applies_and_wrong_conditions_are_not_linearizable() {
     catches(
         "histories_are_linearizable",
         &[
-            |it| then(it, Step::Read { version: 1, value: 7 }),
-            |it| then(it, Step::Read { version: 3, value: 66 }),
-            |it| then(it, Step::Read { version: 3, value: 8 }),
-            |it| then(it, Step::Wrote { value: 10, if_version: None, version: 2 }),
-            |it| then(it, Step::Wrote { value: 10, if_version: Some(1), version: 3 }),
-            |it| it.registers.push(call(11, 12, Step::Mismatched { if_version: 1 })),
+            |history| then(history, Step::Read { version: 1, value: 7 }),
+            |history| then(history, Step::Read { version: 3, value: 66 }),
+            |history| then(history, Step::Read { version: 3, value: 8 }),
+            |history| then(history, Step::Wrote { value: 10, if_version: None, version: 2 }),
+            |history| then(history, Step::Wrote { value: 10, if_version: Some(1), version: 3 }),
+            |history| history.registers.push(call(11, 12, Step::Mismatched { if_version: 1 })),
         ],
     );
 }
@@ -119,10 +119,10 @@ fn a_lost_write_is_caught() {
     catches(
         "no_acknowledged_write_is_lost",
         &[
-            |it| b(it).ledger.retain(|name, _| name != "kept"),
-            |it| b(it).ledger.extend([("kept".into(), 5)]),
-            |it| b(it).ledger.extend([("deleted".into(), 2)]),
-            |it| it.ledger[3].revision = Some(1),
+            |history| member_b(history).ledger.retain(|name, _| name != "kept"),
+            |history| member_b(history).ledger.extend([("kept".into(), 5)]),
+            |history| member_b(history).ledger.extend([("deleted".into(), 2)]),
+            |history| history.ledger[3].revision = Some(1),
         ],
     );
 }
@@ -132,9 +132,9 @@ fn a_refused_write_that_appears_is_caught() {
     catches(
         "no_refused_write_appears",
         &[
-            |it| b(it).ledger.extend([("refused".into(), 5)]),
-            |it| b(it).ledger.extend([("invented".into(), 5)]),
-            |it| it.generations[3].committed = true,
+            |history| member_b(history).ledger.extend([("refused".into(), 5)]),
+            |history| member_b(history).ledger.extend([("invented".into(), 5)]),
+            |history| history.generations[3].committed = true,
         ],
     );
 }
@@ -143,7 +143,7 @@ fn a_refused_write_that_appears_is_caught() {
 fn divergence_is_caught() {
     catches(
         "equal_revision_means_equal_state",
-        &[|it| it.hashes[2].hash = "z".into(), |it| it.hashes[2].revision = 7],
+        &[|history| history.hashes[2].hash = "z".into(), |history| history.hashes[2].revision = 7],
     );
 }
 
@@ -152,25 +152,31 @@ fn uncommitted_configuration_is_caught() {
     catches(
         "proxies_see_only_committed_configuration",
         &[
-            |it| it.observations[1] = observation(Some(2)),
-            |it| it.observations[2] = observation(Some(4)),
+            |history| history.observations[1] = observation(Some(2)),
+            |history| history.observations[2] = observation(Some(4)),
         ],
     );
 }
 
 #[test]
 fn older_configuration_is_caught() {
-    catches("proxies_never_go_backwards", &[|it| it.observations[2] = observation(Some(1))]);
+    catches(
+        "proxies_never_go_backwards",
+        &[|history| history.observations[2] = observation(Some(1))],
+    );
 }
 
 #[test]
 fn empty_configuration_is_caught() {
-    catches("proxies_are_never_emptied", &[|it| it.observations[2] = observation(None)]);
+    catches("proxies_are_never_emptied", &[|history| history.observations[2] = observation(None)]);
 }
 
 #[test]
 fn a_missed_deletion_is_caught() {
-    catches("deletions_arrive", &[|it| it.end.proxies.get_mut("p").unwrap().clusters.extend([3])]);
+    catches(
+        "deletions_arrive",
+        &[|history| history.end.proxies.get_mut("p").unwrap().clusters.extend([3])],
+    );
 }
 
 #[test]
@@ -178,8 +184,8 @@ fn a_failed_request_is_caught() {
     catches(
         "no_request_fails",
         &[
-            |it| it.traffic.get_mut("p").unwrap().failures.push((0, "503".into())),
-            |it| it.traffic.get_mut("p").unwrap().sent = 0,
+            |history| history.traffic.get_mut("p").unwrap().failures.push((0, "503".into())),
+            |history| history.traffic.get_mut("p").unwrap().sent = 0,
         ],
     );
 }
@@ -189,13 +195,15 @@ fn a_straggler_is_caught() {
     catches(
         "all_converges",
         &[
-            |it| b(it).revision = 8,
-            |it| b(it).leader = None,
-            |it| b(it).leader = Some("b".into()),
-            |it| it.end.members.extend([("c".into(), None)]),
-            |it| it.observations.truncate(3),
-            |it| it.observations.push(Observation { part: "clusters", ..observation(Some(3)) }),
-            |it| it.end.proxies.get_mut("p").unwrap().clusters.clear(),
+            |history| member_b(history).revision = 8,
+            |history| member_b(history).leader = None,
+            |history| member_b(history).leader = Some("b".into()),
+            |history| history.end.members.extend([("c".into(), None)]),
+            |history| history.observations.truncate(3),
+            |history| {
+                history.observations.push(Observation { part: "clusters", ..observation(Some(3)) })
+            },
+            |history| history.end.proxies.get_mut("p").unwrap().clusters.clear(),
         ],
     );
 }

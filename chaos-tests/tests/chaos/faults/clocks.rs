@@ -11,7 +11,7 @@ async fn wait_for_warning(run: &Run, member: usize, expected: bool) {
     eventually_eq("the warning of clock skew", Some(expected), warns).await;
 }
 
-/// First a follower's, then the leader's, by a quarter of an hour or by days, and back again.
+/// Moves a follower's clock and then the leader's, by 15 minutes or by days, and back again.
 pub async fn jump(run: &mut Run) {
     let (leader, follower) = leader_and_other(run).await;
     let sign = if run.rng.bool() { 1 } else { -1 };

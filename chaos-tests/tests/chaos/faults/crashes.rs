@@ -4,61 +4,61 @@ use chancery_chaos_tests::{eventually, xds};
 use serde_json::json;
 
 use super::{leader_and_other, partitions, victim};
-use crate::lab::{PEER_PORT, Stall, When};
+use crate::lab::{PEER_PORT, SyscallFault, When};
 use crate::run::Run;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Spot {
+pub enum CrashPoint {
     BeforeLogSync,
     AfterLogSync,
     BeforeCheckpointRename,
-    /// And so before the folder is synced.
+    /// This is also before the folder is synced.
     AfterCheckpointRename,
     BeforePurge,
     AfterPurge,
 }
 
-pub const SPOTS: [Spot; 6] = [
-    Spot::BeforeLogSync,
-    Spot::AfterLogSync,
-    Spot::BeforeCheckpointRename,
-    Spot::AfterCheckpointRename,
-    Spot::BeforePurge,
-    Spot::AfterPurge,
+pub const CRASH_POINTS: [CrashPoint; 6] = [
+    CrashPoint::BeforeLogSync,
+    CrashPoint::AfterLogSync,
+    CrashPoint::BeforeCheckpointRename,
+    CrashPoint::AfterCheckpointRename,
+    CrashPoint::BeforePurge,
+    CrashPoint::AfterPurge,
 ];
 
-pub async fn crash_at(run: &mut Run, spot: Spot) {
+pub async fn crash_at(run: &mut Run, point: CrashPoint) {
     const RENAME: &str = "?rename,?renameat,?renameat2";
     const UNLINK: &str = "?unlink,?unlinkat";
-    let (when, calls, file) = match spot {
-        Spot::BeforeLogSync => (When::Before, "fdatasync", ".wal"),
-        Spot::AfterLogSync => (When::After, "fdatasync", ".wal"),
-        Spot::BeforeCheckpointRename => (When::Before, RENAME, "/checkpoint"),
-        Spot::AfterCheckpointRename => (When::After, RENAME, "/checkpoint"),
-        Spot::BeforePurge => (When::Before, UNLINK, ".wal"),
-        Spot::AfterPurge => (When::After, UNLINK, ".wal"),
+    let (when, calls, file) = match point {
+        CrashPoint::BeforeLogSync => (When::Before, "fdatasync", ".wal"),
+        CrashPoint::AfterLogSync => (When::After, "fdatasync", ".wal"),
+        CrashPoint::BeforeCheckpointRename => (When::Before, RENAME, "/checkpoint"),
+        CrashPoint::AfterCheckpointRename => (When::After, RENAME, "/checkpoint"),
+        CrashPoint::BeforePurge => (When::Before, UNLINK, ".wal"),
+        CrashPoint::AfterPurge => (When::After, UNLINK, ".wal"),
     };
     let member = victim(run).await;
-    let stall = Stall::set(&run.lab[member], when, calls).await;
-    let call = eventually(&format!("{} reaches {spot:?}", run.lab[member].name), async || {
-        let held = stall.holding(file);
+    let fault = SyscallFault::inject(&run.lab[member], when, calls).await;
+    let call = eventually(&format!("{} reaches {point:?}", run.lab[member].name), async || {
+        let held = fault.held_call(file);
         if held.is_none() && calls != "fdatasync" {
-            pad(run, &run.lab.except(&[member]), 16 << 10).await;
+            grow_log(run, &run.lab.except(&[member]), 16 << 10).await;
         }
         held
     })
     .await;
-    run.hold(0..500).await;
-    run.note(format!("crash {} at {spot:?}: {call}", run.lab[member].name));
-    run.lab[member].kill_at(stall);
+    run.pause(0..500).await;
+    run.note(format!("crash {} at {point:?}: {call}", run.lab[member].name));
+    run.lab[member].kill_at(fault);
     if let Some(disk) = &run.lab[member].disk {
         disk.lose_power();
     }
     run.lab[member].start().await;
 }
 
-/// Makes the log grow by about that much, through one of these members; whether it did.
-pub async fn pad(run: &Run, through: &[usize], bytes: usize) -> bool {
+/// Writes about `bytes` through one of these members, and returns whether the write succeeded.
+pub async fn grow_log(run: &Run, through: &[usize], bytes: usize) -> bool {
     let mut rng = fastrand::Rng::with_seed(run.shared.now() as u64);
     let text: String = std::iter::repeat_with(|| rng.alphanumeric()).take(bytes).collect();
     let layer = json!({"@type": xds::RUNTIME, "name": "padding", "layer": {"text": text}});
@@ -73,7 +73,7 @@ pub async fn purge_past(run: &Run, side: &[usize], index: u64) {
         eventually("the log is purged", async || {
             let is_past = run.lab[member].metric("raft_purged_index").await > index;
             if !is_past {
-                pad(run, side, 64 << 10).await;
+                grow_log(run, side, 64 << 10).await;
             }
             is_past
         })
@@ -89,7 +89,7 @@ pub async fn interrupt_transfer(run: &mut Run) {
     run.note(format!("leave {} behind a checkpoint", run.lab[behind].name));
     run.lab[behind].kill();
     eventually("the state outgrows what will be let through", async || {
-        pad(run, &others, 4 * LET_THROUGH).await
+        grow_log(run, &others, 4 * LET_THROUGH).await
     })
     .await;
     let leader = run.lab.leader().await;
@@ -100,10 +100,10 @@ pub async fn interrupt_transfer(run: &mut Run) {
     run.lab[behind].start().await;
     eventually("the transfer is stuck", async || run.lab.network.dropped() > 2).await;
     assert_eq!(run.lab[behind].metric("raft_checkpoints_installed_total").await, 0);
-    if let Some(doomed) = [Some(leader), Some(behind), None][run.rng.usize(..3)] {
-        run.note(format!("kill -9 {} during the transfer", run.lab[doomed].name));
-        run.lab[doomed].kill();
-        run.lab[doomed].start().await;
+    if let Some(victim) = [Some(leader), Some(behind), None][run.rng.usize(..3)] {
+        run.note(format!("kill -9 {} during the transfer", run.lab[victim].name));
+        run.lab[victim].kill();
+        run.lab[victim].start().await;
     }
     partitions::heal(run).await;
     eventually("a checkpoint is installed", async || {

@@ -9,53 +9,56 @@ use chancery_chaos_tests::{config, eventually, eventually_eq, loopback, stays_eq
 use tonic_health::pb::health_check_response::ServingStatus;
 
 use super::{crashes, leader_and_other, victim};
-use crate::lab::{Stall, When, XDS_PORT};
+use crate::lab::{SyscallFault, When, XDS_PORT};
 use crate::run::Run;
-use crate::workload::{ask, attempt, clients};
+use crate::workload::{clients, try_request, try_write};
 
-/// All members at once. Their syncs hang for a moment first, so a write that is acknowledged early is surely lost.
+/// Cuts the power of all members. Their syncs hang first, so a write that is acknowledged early is surely lost.
 pub async fn cut_all_power(run: &mut Run) {
-    let (all, mut stalls) = (run.lab.all(), Vec::new());
+    let (all, mut faults) = (run.lab.all(), Vec::new());
     for &member in &all {
-        stalls.push(Stall::set(&run.lab[member], When::Before, "fdatasync").await);
+        faults.push(SyscallFault::inject(&run.lab[member], When::Before, "fdatasync").await);
     }
-    eventually("a sync hangs", async || stalls.iter().find_map(|it| it.holding(".wal"))).await;
-    run.hold(300..800).await;
+    eventually("a sync hangs", async || faults.iter().find_map(|fault| fault.held_call(".wal")))
+        .await;
+    run.pause(300..800).await;
     run.note("cut all power");
-    all.iter().zip(stalls).for_each(|(&it, stall)| run.lab[it].kill_at(stall));
-    all.iter().for_each(|&it| run.lab[it].disk().lose_power());
+    all.iter().zip(faults).for_each(|(&member, fault)| run.lab[member].kill_at(fault));
+    all.iter().for_each(|&member| run.lab[member].disk().lose_power());
     run.lab.restart(&all).await;
 }
 
-/// The leader loses an entry that its followers have, and is back before they miss it. Were it to go on leading in
-/// its old term, it would give that entry's place to another.
+/// The leader loses an entry that its followers have, and is back before they start an election. If it kept
+/// leading in its old term, it would write a different entry at the same index.
 pub async fn leader_forgets_an_entry(run: &mut Run) {
     eventually("the leader loses an entry that a follower has", async || {
         run.writes_pass(&run.lab.all()).await;
         let leader = run.lab.leader().await;
         let (followers, term) =
             (run.lab.except(&[leader]), run.lab[leader].metric("raft_term").await);
-        let stall = Stall::set(&run.lab[leader], When::Before, "fdatasync").await;
+        let fault = SyscallFault::inject(&run.lab[leader], When::Before, "fdatasync").await;
         let (shared, rest) = (run.shared.clone(), run.lab[leader].rest());
         let (name, entry) = (run.lab[leader].name.clone(), format!("forgotten-{}", shared.now()));
         let sent = entry.clone();
         let write =
-            tokio::spawn(async move { clients::enter(&shared, &rest, &name, sent, false).await });
-        stall.reached(".wal").await;
-        run.hold(400..600).await;
-        followers.iter().for_each(|&it| run.lab[it].freeze());
-        run.lab[leader].kill_at(stall);
+            tokio::spawn(
+                async move { clients::write_entry(&shared, &rest, &name, sent, false).await },
+            );
+        fault.reached(".wal").await;
+        run.pause(400..600).await;
+        followers.iter().for_each(|&follower| run.lab[follower].freeze());
+        run.lab[leader].kill_at(fault);
         run.lab[leader].disk().lose_power();
         write.await.expect("the write does not panic");
-        let is_forgotten = followers.iter().any(|&it| run.lab[it].wal_holds(&entry))
+        let is_forgotten = followers.iter().any(|&follower| run.lab[follower].wal_holds(&entry))
             && !run.lab[leader].wal_holds(&entry);
         run.note(format!(
             "the leader {} loses power; {entry} forgotten: {is_forgotten}",
             run.lab[leader].name
         ));
         run.lab[leader].start().await;
-        run.hold(400..600).await;
-        followers.iter().for_each(|&it| run.lab[it].thaw());
+        run.pause(400..600).await;
+        followers.iter().for_each(|&follower| run.lab[follower].thaw());
         run.writes_pass(&[leader]).await;
         assert!(run.lab[leader].metric("raft_term").await > term, "it went on in its old term");
         is_forgotten
@@ -86,10 +89,10 @@ pub async fn tear_append(run: &mut Run) {
     const SECTOR: usize = 512;
     let (_, member) = leader_and_other(run).await;
     let others = run.lab.except(&[member]);
-    let stall = Stall::set(&run.lab[member], When::Before, "fdatasync").await;
-    let call = stall.reached(".wal").await;
-    crashes::pad(run, &others, 8 * SECTOR).await;
-    run.lab[member].kill_at(stall);
+    let fault = SyscallFault::inject(&run.lab[member], When::Before, "fdatasync").await;
+    let call = fault.reached(".wal").await;
+    crashes::grow_log(run, &others, 8 * SECTOR).await;
+    run.lab[member].kill_at(fault);
     let files = run.lab[member].wal_files();
     let path = files.last().expect("the log has a file");
     let written = fs::read(path).expect("the log can be read");
@@ -113,9 +116,9 @@ pub async fn fail_sync(run: &mut Run) {
     let member = victim(run).await;
     let earlier = run.lab[member].log().len();
     run.note(format!("fail the syncs of {}", run.lab[member].name));
-    let failing = Stall::set(&run.lab[member], When::Instead, "fdatasync").await;
+    let failing = SyscallFault::inject(&run.lab[member], When::Fail, "fdatasync").await;
     failing.reached("EIO").await;
-    assert!(!run.lab[member].ended().await, "it ended as if all were well");
+    assert!(!run.lab[member].wait_for_exit().await, "it ended as if all were well");
     let log = run.lab[member].log().split_off(earlier);
     assert!(log.contains("Input/output error"), "it does not say why it stopped: {log}");
     run.writes_pass(&run.lab.except(&[member])).await;
@@ -138,30 +141,30 @@ pub async fn corrupt_files(run: &mut Run) {
         damaged[intact.len().min(80) / 2] ^= 1;
         fs::write(&path, damaged).expect("the file can be written");
         run.note(format!("flip a bit in {}", path.display()));
-        refused_start(run, member, &["is corrupt", &path.display().to_string()]).await;
+        expect_refused_start(run, member, &["is corrupt", &path.display().to_string()]).await;
         fs::write(&path, intact).expect("the file can be written");
     }
     run.lab[member].start().await;
 }
 
-/// Starts a member, which must end with a failure that says all of this.
-pub async fn refused_start(run: &mut Run, member: usize, says: &[&str]) {
+/// Starts a member, which must exit with an error and log every text in `says`.
+pub async fn expect_refused_start(run: &mut Run, member: usize, says: &[&str]) {
     let earlier = run.lab[member].log().len();
     run.lab[member].spawn();
-    assert!(!run.lab[member].ended().await, "it ended as if all were well");
+    assert!(!run.lab[member].wait_for_exit().await, "it ended as if all were well");
     let log = run.lab[member].log().split_off(earlier);
     assert!(says.iter().all(|part| log.contains(part)), "expected {says:?} in {log}");
 }
 
-/// The others go on writing, whether it led or not. Once it is behind a checkpoint that it has no room for, it hears
-/// only heartbeats, and must not take those for being current.
+/// Fills one member's disk while the others keep writing. Once the member needs a checkpoint that does not fit, it
+/// gets only heartbeats, and must not conclude from them that it is up to date.
 pub async fn fill_one_disk(run: &mut Run) {
     let member = victim(run).await;
     let others = run.lab.except(&[member]);
     run.note(format!("fill the disk of {}", run.lab[member].name));
     eventually("the member reports its full disk", async || {
         run.lab[member].disk().fill();
-        crashes::pad(run, &others, 16 << 10).await;
+        crashes::grow_log(run, &others, 16 << 10).await;
         let mut members =
             run.lab[member].status().await.into_iter().flat_map(|status| status.members);
         members.any(|listed| listed.name == run.lab[member].name && listed.disk_full)
@@ -180,7 +183,7 @@ pub async fn fill_one_disk(run: &mut Run) {
     stays_eq("its health", ServingStatus::NotServing, Duration::from_secs(4), health).await;
     run.changes_arrive().await;
     run.lab[member].assert_alive();
-    run.lab[member].disk().make_room();
+    run.lab[member].disk().free_space();
 }
 
 /// Writes are refused, and everything is still served, also after a restart.
@@ -189,13 +192,14 @@ pub async fn fill_all_disks(run: &mut Run) {
     run.note("fill all disks");
     for &member in &all {
         eventually("a write is refused for the disk's sake", async || {
-            all.iter().for_each(|&it| run.lab[it].disk().fill());
+            all.iter().for_each(|&member| run.lab[member].disk().fill());
             let body =
                 config::assignment("no-room", &[loopback(1 + (run.shared.now() % 1000) as u16)]);
             let (_, reply) =
-                attempt(run.lab[member].rest().put("/v1/endpoints/no-room", body)).await;
-            let is_refused =
-                reply.as_ref().is_some_and(|it| it.status == 503 && it.text.contains("disk"));
+                try_write(run.lab[member].rest().put("/v1/endpoints/no-room", body)).await;
+            let is_refused = reply
+                .as_ref()
+                .is_some_and(|reply| reply.status == 503 && reply.text.contains("disk"));
             if is_refused { Ok(()) } else { Err(reply) }
         })
         .await;
@@ -207,13 +211,13 @@ pub async fn fill_all_disks(run: &mut Run) {
     for &member in &all {
         eventually("the member still serves", async || {
             let read = run.lab[member].rest().get("/v1/snapshots/envoy-delta?stale=true");
-            ask(read).await.is_some_and(|reply| reply.is_ok())
+            try_request(read).await.is_some_and(|reply| reply.is_ok())
         })
         .await;
     }
-    all.iter().for_each(|&it| run.lab[it].disk().make_room());
+    all.iter().for_each(|&member| run.lab[member].disk().free_space());
 }
 
 fn size(path: &Path) -> u64 {
-    path.metadata().map_or(0, |it| it.len())
+    path.metadata().map_or(0, |metadata| metadata.len())
 }

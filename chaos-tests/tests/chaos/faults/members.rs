@@ -17,7 +17,8 @@ pub async fn command(lab: &Lab, args: &[&str]) {
 
 /// Starts a new member with `--join`, and does not wait for it.
 pub async fn join(run: &mut Run, region: &str, flags: &[&str]) -> usize {
-    let peers: Vec<_> = run.lab.all().into_iter().map(|it| run.lab[it].peer_addr()).collect();
+    let peers: Vec<_> =
+        run.lab.all().into_iter().map(|member| run.lab[member].peer_addr()).collect();
     let new = run.lab.add_host(region);
     run.note(format!("{} joins", run.lab[new].name));
     run.lab[new].flags.push(format!("--join={}", peers.join(",")));
@@ -47,10 +48,10 @@ pub async fn expect_voters(lab: &Lab, voters: &[usize]) {
 pub async fn replace_member(run: &mut Run) {
     let (old, leader) = (victim(run).await, run.lab.leader().await);
     let new = join(run, &run.lab[old].region.clone(), &[]).await;
-    run.hold(0..1200).await;
+    run.pause(0..1200).await;
     run.note(format!("kill -9 the leader {}", run.lab[leader].name));
     run.lab[leader].kill();
-    run.hold(0..2000).await;
+    run.pause(0..2000).await;
     run.lab[leader].start().await;
     expect_voters(&run.lab, &run.lab.all()).await;
     run.writes_pass(&[new]).await;
@@ -58,11 +59,11 @@ pub async fn replace_member(run: &mut Run) {
     let (leader, name) = (run.lab.leader().await, run.lab[old].name.clone());
     run.note(format!("remove {name}, and cut off the leader {}", run.lab[leader].name));
     let first_try = tokio::spawn(run.lab.cli(&["member", "remove", &name]).run());
-    run.hold(0..300).await;
+    run.pause(0..300).await;
     run.lab.isolate(&[leader]);
-    run.hold(1500..2500).await;
+    run.pause(1500..2500).await;
     partitions::heal(run).await;
-    run.lab[old].belongs = false;
+    run.lab[old].in_cluster = false;
     run.lab.publish().await;
     first_try.await.expect("the command ends");
     eventually("the member is gone", async || {
@@ -71,8 +72,8 @@ pub async fn replace_member(run: &mut Run) {
     })
     .await;
     expect_voters(&run.lab, &run.lab.all()).await;
-    // It is left running: it must stop by itself, and disturb nobody until then.
-    run.lab[old].ended().await;
+    // The removed member is left running. It must stop by itself, and not disturb the cluster until then.
+    run.lab[old].wait_for_exit().await;
     assert!(
         run.lab[old].log().contains("was removed from the cluster"),
         "{name} does not say why it stopped"
@@ -80,11 +81,11 @@ pub async fn replace_member(run: &mut Run) {
 }
 
 pub async fn transfer_leadership(run: &mut Run) {
-    let (_, heir) = leader_and_other(run).await;
-    run.note(format!("hand leadership to {}", run.lab[heir].name));
+    let (_, transferee) = leader_and_other(run).await;
+    run.note(format!("hand leadership to {}", run.lab[transferee].name));
     eventually("the heir leads", async || {
-        command(&run.lab, &["lead", &run.lab[heir].name]).await;
-        run.lab.leader().await == heir
+        command(&run.lab, &["lead", &run.lab[transferee].name]).await;
+        run.lab.leader().await == transferee
     })
     .await;
 }

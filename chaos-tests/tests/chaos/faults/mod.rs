@@ -1,4 +1,4 @@
-//! Faults. Each is put on a healthy cluster of any layout, proves that it took effect, and is healed again.
+//! Faults. Each is injected into a healthy cluster of any layout, proves that it took effect, and is healed again.
 
 pub mod clocks;
 pub mod crashes;
@@ -16,7 +16,7 @@ pub async fn leader_and_other(run: &mut Run) -> (usize, usize) {
     (leader, run.pick(&run.lab.except(&[leader])))
 }
 
-/// The leader, half of the time.
+/// Picks the leader half of the time, and otherwise a random follower.
 pub async fn victim(run: &mut Run) -> usize {
     let (leader, other) = leader_and_other(run).await;
     if run.rng.bool() { leader } else { other }

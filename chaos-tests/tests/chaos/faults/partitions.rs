@@ -5,7 +5,7 @@ use chancery_chaos_tests::eventually;
 use super::{leader_and_other, minority, victim, with_leader};
 use crate::run::Run;
 
-/// Heals, if the cuts have dropped anything; otherwise the fault was none.
+/// Waits until the cuts have dropped a packet, which proves that they took effect, and then removes them.
 pub async fn heal(run: &Run) {
     eventually("the cuts drop packets", async || run.lab.network.dropped() > 0).await;
     run.note(format!("heal, after {} dropped packets", run.lab.network.dropped()));
@@ -23,7 +23,7 @@ pub async fn isolate_leader(run: &mut Run) {
     heal(run).await;
 }
 
-/// It keeps asking for pre-votes, which must not raise its term: on its return that would depose the leader.
+/// The follower keeps asking for pre-votes. They must not raise its term, or it would depose the leader on its return.
 pub async fn isolate_follower(run: &mut Run) {
     let (_, follower) = leader_and_other(run).await;
     run.note(format!("cut off the follower {}", run.lab[follower].name));
@@ -67,7 +67,7 @@ pub async fn cut_one_link(run: &mut Run) {
     let (leader, follower) = leader_and_other(run).await;
     run.note(format!("cut the link between {}", run.lab.names(&[leader, follower])));
     run.lab.separate(&[leader], &[follower]);
-    run.hold(2000..3000).await;
+    run.pause(2000..3000).await;
     run.writes_pass(&run.lab.except(&[leader, follower])).await;
     run.changes_arrive().await;
     heal(run).await;
@@ -88,7 +88,7 @@ async fn strand(run: &mut Run, both_ways: bool) {
     let [leader, down, bridge, one, other] = with_leader(run, usize::MAX).await[..] else {
         return cut_one_link(run).await;
     };
-    let (name, far) = (|it| run.lab.names(&[it]), [one, other]);
+    let (name, far) = (|member| run.lab.names(&[member]), [one, other]);
     run.note(format!(
         "{} is down, and the leader {} reaches only {}",
         name(down),
@@ -114,9 +114,9 @@ pub async fn flap(run: &mut Run) {
     for _ in 0..4 {
         run.note(format!("flap {}", run.lab[member].name));
         run.lab.isolate(&[member]);
-        run.hold(700..2200).await;
+        run.pause(700..2200).await;
         heal(run).await;
-        run.hold(100..700).await;
+        run.pause(100..700).await;
         if run.rng.bool() {
             member = run.pick(&run.lab.all());
         }

@@ -9,9 +9,9 @@ use super::{leader_and_other, partitions};
 use crate::history::Outcome;
 use crate::lab::{ADMIN_PORT, PEER_PORT};
 use crate::run::Run;
-use crate::workload::{ask, clients};
+use crate::workload::{clients, try_request};
 
-/// The client repeats it elsewhere. A rollback toggles between two contents, so applied twice it would show.
+/// The client retries at another member. The write is a rollback, which makes a new version each time it is applied.
 pub async fn lose_reply_to_client(run: &mut Run) {
     let path = format!("/v1/snapshots/toggle-{}", run.shared.now());
     let (leader, follower) = leader_and_other(run).await;
@@ -21,14 +21,14 @@ pub async fn lose_reply_to_client(run: &mut Run) {
         eventually("a version is written", async || {
             let write =
                 second.put(&path, &body).header("idempotency-key", &format!("{path}-{name}"));
-            ask(write).await.filter(|reply| reply.is_ok())
+            try_request(write).await.filter(|reply| reply.is_ok())
         })
         .await;
     }
     let rollback =
         |rest: &Rest| rest.post(&format!("{path}/rollback"), "").header("idempotency-key", &path);
     let version = async || {
-        let read = async || ask(second.get(&path)).await?.parse_if_ok::<Snapshot>();
+        let read = async || try_request(second.get(&path)).await?.parse_if_ok::<Snapshot>();
         eventually("the snapshot is read", read).await.version.version
     };
     run.note(format!("lose the replies of {} to its clients", run.lab[follower].name));
@@ -40,7 +40,7 @@ pub async fn lose_reply_to_client(run: &mut Run) {
     })
     .await;
     let repeat = eventually("the repeat is answered", async || {
-        ask(rollback(&second)).await.filter(|reply| reply.is_ok())
+        try_request(rollback(&second)).await.filter(|reply| reply.is_ok())
     })
     .await;
     assert_eq!(repeat.header("idempotent-replayed"), Some("true"));
@@ -49,8 +49,8 @@ pub async fn lose_reply_to_client(run: &mut Run) {
     stays_eq("the version", 3, Duration::from_millis(500), version).await;
 }
 
-/// The follower that forwarded it repeats it by itself, to the next leader. By then the entry has been deleted, so
-/// applied twice it would be back, which the ledger's check catches.
+/// The follower that forwarded the write retries it at the next leader. By then the entry has been deleted, so
+/// applying the write twice would bring it back, which the ledger's check catches.
 pub async fn lose_reply_to_follower(run: &mut Run) {
     eventually("a forwarded write is applied and not answered", async || {
         run.writes_pass(&run.lab.all()).await;
@@ -64,15 +64,17 @@ pub async fn lose_reply_to_follower(run: &mut Run) {
         let (rest, name, sent) =
             (run.lab[follower].rest(), run.lab[follower].name.clone(), entry.clone());
         let write =
-            tokio::spawn(async move { clients::enter(&shared, &rest, &name, sent, false).await });
+            tokio::spawn(
+                async move { clients::write_entry(&shared, &rest, &name, sent, false).await },
+            );
         let (rest, path) = (run.lab[leader].rest(), format!("{}/{entry}", clients::LEDGER));
         let is_applied = eventually("the write is applied, or given up", async || {
-            let is_applied = ask(rest.get(&path)).await.is_some_and(|reply| reply.is_ok());
+            let is_applied = try_request(rest.get(&path)).await.is_some_and(|reply| reply.is_ok());
             (is_applied || write.is_finished()).then_some(is_applied)
         })
         .await;
         let name = run.lab[leader].name.clone();
-        let delete = async || clients::enter(&run.shared, &rest, &name, entry, true).await;
+        let delete = async || clients::write_entry(&run.shared, &rest, &name, entry, true).await;
         let is_hit =
             is_applied && delete().await.outcome == Outcome::Acknowledged && !write.is_finished();
         run.lab[leader].kill();

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 
-use super::sandbox::{self, text, tool};
+use super::sandbox::{self, path_str, run_tool};
 
 const BYTES: u64 = 96 << 20;
 
@@ -20,21 +20,21 @@ impl Disk {
         File::create(&disk.image)
             .and_then(|image| image.set_len(BYTES))
             .expect("room for an image");
-        tool("mkfs.ext4", ["-q", "-m", "0", "-b", "4096", text(&disk.image)]);
+        run_tool("mkfs.ext4", ["-q", "-m", "0", "-b", "4096", path_str(&disk.image)]);
         fs::create_dir(&disk.root).expect("the folder is writable");
         disk.mount();
         disk
     }
 
-    /// Drops all that has not been synced. Whoever used the disk must be dead.
+    /// Drops all that has not been synced. The member that used the disk must be dead.
     pub fn lose_power(&self) {
-        // The proof is a file that was written last. Rarely the kernel's own writeback saves it, and then it is cut again.
+        // Losing the unsynced canary proves the cut. The kernel's writeback may save it, and then the cut is repeated.
         let canary = self.root.join("canary");
         for _ in 0..3 {
             fs::write(&canary, "unsynced").expect("room for the canary");
             // Without -f, neither data nor the journal is flushed.
-            tool("xfs_io", ["-x", "-c", "shutdown", text(&self.root)]);
-            tool("umount", ["-n", text(&self.root)]);
+            run_tool("xfs_io", ["-x", "-c", "shutdown", path_str(&self.root)]);
+            run_tool("umount", ["-n", path_str(&self.root)]);
             self.mount();
             let survived = fs::read(&canary).is_ok_and(|content| !content.is_empty());
             let _ = fs::remove_file(&canary);
@@ -45,7 +45,7 @@ impl Disk {
         panic!("power cuts drop nothing on {}", self.root.display());
     }
 
-    /// Takes all the room that there is now.
+    /// Uses up all the space that is free now.
     pub fn fill(&self) {
         let filler = File::options().create(true).append(true).open(self.root.join("filler"));
         let mut filler = filler.expect("the filler can be opened");
@@ -56,11 +56,11 @@ impl Disk {
         }
     }
 
-    pub fn make_room(&self) {
+    pub fn free_space(&self) {
         fs::remove_file(self.root.join("filler")).expect("the disk was filled");
     }
 
     fn mount(&self) {
-        tool("mount", ["-n", "-o", "loop", text(&self.image), text(&self.root)]);
+        run_tool("mount", ["-n", "-o", "loop", path_str(&self.image), path_str(&self.root)]);
     }
 }

@@ -8,7 +8,7 @@ use std::process::Command;
 use chancery_chaos_tests::{Process, eventually_eq};
 
 use super::network::HUB;
-use super::sandbox::{self, text, tool};
+use super::sandbox::{self, path_str, run_tool};
 
 pub const DOMAIN: &str = "chancery.test";
 
@@ -22,7 +22,10 @@ impl Dns {
             [("resolv.conf", &*resolver), ("nsswitch.conf", "hosts: files dns\n")]
         {
             fs::write(folder.join(name), content).expect("the folder is writable");
-            tool("mount", ["-n", "--bind", text(&folder.join(name)), &format!("/etc/{name}")]);
+            run_tool(
+                "mount",
+                ["-n", "--bind", path_str(&folder.join(name)), &format!("/etc/{name}")],
+            );
         }
         fs::write(folder.join("hosts"), "").expect("the folder is writable");
         let mut command = Command::new("dnsmasq");
@@ -30,7 +33,7 @@ impl Dns {
             .args(["--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts"])
             .args(["--bind-interfaces", &format!("--listen-address={HUB}")])
             .arg(format!("--local=/{DOMAIN}/"))
-            .arg(format!("--addn-hosts={}", text(&folder.join("hosts"))));
+            .arg(format!("--addn-hosts={}", path_str(&folder.join("hosts"))));
         Dns(Process::spawn(&mut command, &folder.join("dnsmasq.txt")))
     }
 
@@ -39,7 +42,7 @@ impl Dns {
         let lines: String =
             records.iter().map(|(name, ip)| format!("{ip} {name}.{DOMAIN}\n")).collect();
         fs::write(sandbox::folder().join("hosts"), lines).expect("the folder is writable");
-        // Until it has read the file once, it has no handler for the signal.
+        // dnsmasq has no handler for SIGHUP until it has read the file once.
         eventually_eq("dnsmasq's start", true, async || {
             self.0.assert_running();
             self.0.log().contains("hosts - ")

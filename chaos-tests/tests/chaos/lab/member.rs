@@ -8,8 +8,8 @@ use chancery_api::cluster::Cluster as ClusterStatus;
 use chancery_chaos_tests::{Process, Rest, eventually, programs};
 
 use super::dns::DOMAIN;
-use super::{Disk, Host, Layout, Stall, sandbox, tunnel};
-use crate::workload::ask;
+use super::{Disk, Host, Layout, SyscallFault, sandbox, tunnel};
+use crate::workload::try_request;
 
 pub const XDS_PORT: u16 = 18000;
 pub const ADMIN_PORT: u16 = 18080;
@@ -22,8 +22,8 @@ pub struct Member {
     pub disk: Option<Disk>,
     pub data_dir: PathBuf,
     pub flags: Vec<String>,
-    /// Whether it is meant to be in the cluster. Only those get clients, and must converge.
-    pub belongs: bool,
+    /// Whether the member is meant to be in the cluster. Only such members get clients and must converge.
+    pub in_cluster: bool,
     process: Option<Process>,
     frozen: bool,
     /// The file that says how far its wall clock is off.
@@ -52,7 +52,7 @@ impl Member {
             disk,
             data_dir,
             flags,
-            belongs: true,
+            in_cluster: true,
             process: None,
             frozen: false,
             clock,
@@ -109,7 +109,7 @@ impl Member {
         self.frozen
     }
 
-    /// Over all its starts.
+    /// Everything that the member has logged, across restarts.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log_file()).unwrap_or_default()).into_owned()
     }
@@ -118,7 +118,7 @@ impl Member {
     pub fn wal_files(&self) -> Vec<PathBuf> {
         let entries = fs::read_dir(self.data_dir.join("log")).expect("the member has a log");
         let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
-        files.retain(|path| path.extension().is_some_and(|it| it == "wal"));
+        files.retain(|path| path.extension().is_some_and(|extension| extension == "wal"));
         files.sort();
         files
     }
@@ -130,7 +130,7 @@ impl Member {
 
     /// The cluster's status as this member sees it; `None` if it does not answer.
     pub async fn status(&self) -> Option<ClusterStatus> {
-        ask(self.rest().get("/v1/cluster")).await?.parse_if_ok()
+        try_request(self.rest().get("/v1/cluster")).await?.parse_if_ok()
     }
 
     pub async fn known_leader(&self) -> Option<String> {
@@ -145,7 +145,10 @@ impl Member {
     /// A metric without labels, named without its prefix.
     pub async fn metric(&self, name: &str) -> u64 {
         eventually(&format!("{} shows {name}", self.name), async || {
-            ask(self.rest().get("/metrics")).await?.series(&format!("chancery_{name}")).remove("")
+            try_request(self.rest().get("/metrics"))
+                .await?
+                .series(&format!("chancery_{name}"))
+                .remove("")
         })
         .await
     }
@@ -155,7 +158,7 @@ impl Member {
         let mut command = programs::chancery_command();
         command
             .args(["serve", "--name", &self.name, "--region", &self.region])
-            .args(["--data-dir", sandbox::text(&self.data_dir)])
+            .args(["--data-dir", sandbox::path_str(&self.data_dir)])
             .arg(format!("--peer-addr=0.0.0.0:{PEER_PORT}"))
             .args(["--advertise-peer-addr", &self.peer_addr()])
             .args(&self.flags)
@@ -174,7 +177,7 @@ impl Member {
     pub async fn ready(&mut self) {
         eventually(&format!("{} is ready", self.name), async || {
             self.process().assert_running();
-            ask(self.rest().get("/readyz")).await.is_some_and(|reply| reply.is_ok())
+            try_request(self.rest().get("/readyz")).await.is_some_and(|reply| reply.is_ok())
         })
         .await;
     }
@@ -191,10 +194,10 @@ impl Member {
     }
 
     /// kill -9, before the held threads can take another step.
-    pub fn kill_at(&mut self, stall: Stall) {
+    pub fn kill_at(&mut self, fault: SyscallFault) {
         self.signal("KILL");
         // Only once its tracer is gone can the member be waited for.
-        drop(stall);
+        drop(fault);
         self.process = None;
     }
 
@@ -202,8 +205,8 @@ impl Member {
         self.process().signal(name);
     }
 
-    /// Waits until it ends by itself; whether with success.
-    pub async fn ended(&mut self) -> bool {
+    /// Waits until the process exits by itself, and returns whether its status was 0.
+    pub async fn wait_for_exit(&mut self) -> bool {
         let status = self.process().wait().await;
         self.process = None;
         status.success()

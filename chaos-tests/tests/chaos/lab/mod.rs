@@ -22,19 +22,19 @@ pub use self::disk::Disk;
 use self::dns::{DOMAIN, Dns};
 pub use self::member::{ADMIN_PORT, Member, PEER_PORT, XDS_PORT};
 pub use self::network::{Host, Network};
-pub use self::syscall::{Stall, When};
+pub use self::syscall::{SyscallFault, When};
 
 #[derive(Clone, Debug)]
 pub struct Layout {
-    /// Of the founding voters, which are named `a`, `b` and so on.
+    /// The regions of the founding voters, which are named `a`, `b` and so on.
     pub regions: &'static [&'static str],
     pub disks: bool,
-    /// Between regions.
+    /// The round-trip time between regions.
     pub round_trip: Option<Duration>,
     pub lost_per_mille: u32,
     /// `None` is the default. A small value makes checkpoints and purges happen all the time.
     pub checkpoint_bytes: Option<u64>,
-    /// On all ports. Clients and proxies get there through a tunnel on each host.
+    /// Whether all ports use TLS. Clients and proxies then connect through a tunnel on each host.
     pub tls: bool,
     /// Whether each member has a wall clock of its own.
     pub clocks: bool,
@@ -73,16 +73,16 @@ impl Layout {
     }
 }
 
-/// The members that clients should use, as it changes.
-pub type Roster = Arc<Mutex<Vec<(String, Ipv4Addr)>>>;
+/// The names and current addresses of the members that clients should use.
+pub type MemberAddrs = Arc<Mutex<Vec<(String, Ipv4Addr)>>>;
 
 /// Indexed by position. A member that has left keeps its place.
 pub struct Lab {
     pub members: Vec<Member>,
     pub network: Network,
     pub layout: Layout,
-    pub roster: Roster,
-    /// Names that DNS gives another member's address for: whose name, and whose address.
+    pub addrs: MemberAddrs,
+    /// Makes DNS resolve the first member's name to the second member's address.
     pub misdirected: Option<(usize, usize)>,
     dns: Dns,
 }
@@ -90,10 +90,10 @@ pub struct Lab {
 impl Lab {
     pub async fn start(layout: Layout) -> Lab {
         let (network, regions) = (Network::new(), layout.regions);
-        let (members, roster, dns) = (Vec::new(), Roster::default(), Dns::start());
-        let mut lab = Lab { members, network, layout, roster, misdirected: None, dns };
+        let (members, addrs, dns) = (Vec::new(), MemberAddrs::default(), Dns::start());
+        let mut lab = Lab { members, network, layout, addrs, misdirected: None, dns };
         let founders: Vec<_> = regions.iter().map(|region| lab.add_host(region)).collect();
-        lab.found(&founders).await;
+        lab.bootstrap(&founders).await;
         lab.leader().await;
         lab
     }
@@ -103,28 +103,30 @@ impl Lab {
         let position = self.members.len();
         let name = char::from(b'a' + position as u8).to_string();
         let mut member = Member::new(&name, region, self.network.add_host(), &self.layout);
-        let checkpoints = self.layout.checkpoint_bytes.map(|it| format!("--checkpoint-bytes={it}"));
+        let checkpoints =
+            self.layout.checkpoint_bytes.map(|bytes| format!("--checkpoint-bytes={bytes}"));
         member.flags.extend(checkpoints);
         if let Some(round_trip) = self.layout.round_trip {
             let far = self.members.iter().filter(|other| other.region != region);
             let pairs: Vec<_> = far.map(|other| (&member.host, &other.host)).collect();
-            self.network.distance(&pairs, round_trip, self.layout.lost_per_mille);
+            self.network.add_latency(&pairs, round_trip, self.layout.lost_per_mille);
         }
         self.members.push(member);
         position
     }
 
     /// Starts these as the founders of a cluster.
-    pub async fn found(&mut self, founders: &[usize]) {
+    pub async fn bootstrap(&mut self, founders: &[usize]) {
         self.publish().await;
-        let peers =
-            founders.iter().map(|&it| format!("{}={}", self[it].name, self[it].peer_addr()));
+        let peers = founders
+            .iter()
+            .map(|&member| format!("{}={}", self[member].name, self[member].peer_addr()));
         let flag = format!("--initial-cluster={}", peers.collect::<Vec<_>>().join(","));
-        founders.iter().for_each(|&it| self[it].flags.push(flag.clone()));
+        founders.iter().for_each(|&member| self[member].flags.push(flag.clone()));
         self.restart(founders).await;
     }
 
-    /// Brings DNS and the roster up to date. Each member has its name; `xds` stands for all that belong, `in-REGION`
+    /// Brings DNS and `addrs` up to date. Each member has its name; `xds` stands for all that belong, `in-REGION`
     /// for those of a region, and `outside-REGION` for the rest.
     pub async fn publish(&mut self) {
         let mut records = Vec::new();
@@ -132,46 +134,48 @@ impl Lab {
             let target = self.misdirected.filter(|(name, _)| *name == position);
             records.push((member.name.clone(), target.map_or(member, |(_, to)| &self[to]).host.ip));
         }
-        let mut roster = Vec::new();
-        for member in self.members.iter().filter(|member| member.belongs) {
+        let mut addrs = Vec::new();
+        for member in self.members.iter().filter(|member| member.in_cluster) {
             let mut names = vec!["xds".to_owned(), format!("in-{}", member.region)];
             let mut others = self.layout.regions.to_vec();
             others.dedup();
             others.retain(|region| *region != member.region);
             names.extend(others.iter().map(|region| format!("outside-{region}")));
             records.extend(names.into_iter().map(|name| (name, member.host.ip)));
-            roster.push((member.name.clone(), member.host.ip));
+            addrs.push((member.name.clone(), member.host.ip));
         }
         self.dns.publish(&records).await;
-        *self.roster.lock() = roster;
+        *self.addrs.lock() = addrs;
     }
 
     pub async fn restart(&mut self, positions: &[usize]) {
-        positions.iter().for_each(|&it| self[it].spawn());
+        positions.iter().for_each(|&member| self[member].spawn());
         for &position in positions {
             self[position].ready().await;
         }
     }
 
-    /// Those that belong to the cluster.
+    /// The members that are in the cluster.
     pub fn all(&self) -> Vec<usize> {
         self.except(&[])
     }
 
     pub fn except(&self, excluded: &[usize]) -> Vec<usize> {
-        (0..self.members.len()).filter(|it| self[*it].belongs && !excluded.contains(it)).collect()
+        (0..self.members.len())
+            .filter(|member| self[*member].in_cluster && !excluded.contains(member))
+            .collect()
     }
 
     pub fn region(&self, region: &str) -> Vec<usize> {
-        self.all().into_iter().filter(|&it| self[it].region == region).collect()
+        self.all().into_iter().filter(|&member| self[member].region == region).collect()
     }
 
     pub fn hosts(&self, positions: &[usize]) -> Vec<&Host> {
-        positions.iter().map(|&it| &self[it].host).collect()
+        positions.iter().map(|&member| &self[member].host).collect()
     }
 
     pub fn names(&self, positions: &[usize]) -> String {
-        positions.iter().map(|&it| &*self[it].name).collect::<Vec<_>>().join(",")
+        positions.iter().map(|&member| &*self[member].name).collect::<Vec<_>>().join(",")
     }
 
     /// Cuts these off from the other members, both ways. Clients and proxies still reach them.
@@ -189,7 +193,7 @@ impl Lab {
     /// Waits until all running members agree on a leader.
     pub async fn leader(&self) -> usize {
         let mut running = self.all();
-        running.retain(|&it| !self[it].is_down() && !self[it].is_frozen());
+        running.retain(|&member| !self[member].is_down() && !self[member].is_frozen());
         self.leader_among(&running).await
     }
 
@@ -207,7 +211,7 @@ impl Lab {
 
     /// A client command that knows every member.
     pub fn cli(&self, args: &[&str]) -> Cli {
-        cli(&self.roster, args)
+        cli(&self.addrs, args)
     }
 
     /// A real Envoy from `chancery bootstrap`, which is given DNS names only: `xds` and `fallback`, without the domain.
@@ -222,9 +226,9 @@ impl Lab {
     }
 }
 
-pub fn cli(roster: &Roster, args: &[&str]) -> Cli {
+pub fn cli(addrs: &MemberAddrs, args: &[&str]) -> Cli {
     let urls: Vec<_> =
-        roster.lock().iter().map(|(_, ip)| format!("http://{ip}:{ADMIN_PORT}")).collect();
+        addrs.lock().iter().map(|(_, ip)| format!("http://{ip}:{ADMIN_PORT}")).collect();
     Cli::new(args).env("CHANCERY_SERVER", urls.join(",")).env("CHANCERY_INSECURE", "true")
 }
 

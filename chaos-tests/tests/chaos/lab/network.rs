@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::delay::{self, Delay};
-use super::sandbox::{self, feed, text, tool};
+use super::sandbox::{self, path_str, run_tool, run_with_input};
 
 pub const HUB: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
 /// The routing table that leads into the delay line.
@@ -24,8 +24,8 @@ enum Chain {
     Cuts,
     Blackouts,
     Loss,
-    /// Only counts.
-    Watch,
+    /// Counts packets, and drops none.
+    Counting,
 }
 
 pub struct Network {
@@ -64,12 +64,12 @@ impl Network {
         let number = self.hosts;
         let namespace = sandbox::folder().join(format!("namespace-{number}"));
         fs::write(&namespace, "").expect("the folder is writable");
-        tool("unshare", [&format!("--net={}", text(&namespace)), "true"]);
+        run_tool("unshare", [&format!("--net={}", path_str(&namespace)), "true"]);
         ip(&format!(
             "link add host{number} type veth peer name eth0 netns {}
             address add 10.77.{number}.1/24 dev host{number}
             link set host{number} up",
-            text(&namespace)
+            path_str(&namespace)
         ));
         let mut host = Host { number, ip: Ipv4Addr::new(10, 77, number, 1), namespace };
         host.renumber();
@@ -107,8 +107,8 @@ impl Network {
         nft("flush chain ip lab cuts\nflush chain ip lab blackouts");
     }
 
-    /// Puts distance between each pair, both ways. All distant pairs share the first round trip given.
-    pub fn distance(
+    /// Delays the packets between each pair, both ways. All pairs share the round-trip time of the first call.
+    pub fn add_latency(
         &mut self,
         pairs: &[(&Host, &Host)],
         round_trip: Duration,
@@ -127,7 +127,7 @@ impl Network {
         }
         nft("flush chain ip lab loss");
         if lost_per_mille > 0 {
-            // Behind the delay line, where segmentation has made real packets of them.
+            // Packets are dropped after the delay line, where large segments have been split into real packets.
             let device = delay::DEVICE;
             Chain::Loss
                 .drop(&format!("iifname {device} numgen random mod 1000 < {lost_per_mille}"));
@@ -135,13 +135,13 @@ impl Network {
     }
 
     /// Counts the packets with data that these send to those.
-    pub fn watch(&self, from: &[&Host], to: &[&Host]) {
+    pub fn count_packets(&self, from: &[&Host], to: &[&Host]) {
         let (from, to) = (subnets(from), subnets(to));
         nft(&format!("add rule ip lab watch ip saddr {from} ip daddr {to} tcp flags psh counter"));
     }
 
-    pub fn watched(&self) -> u64 {
-        Chain::Watch.packets()
+    pub fn counted_packets(&self) -> u64 {
+        Chain::Counting.packets()
     }
 
     pub fn delayed(&self) -> u64 {
@@ -157,7 +157,7 @@ impl Host {
     /// Makes a command run on this host, under the process id that starting it gives.
     pub fn enter(&self, command: &Command) -> Command {
         let mut entered = Command::new("nsenter");
-        entered.arg(format!("--net={}", text(&self.namespace)));
+        entered.arg(format!("--net={}", path_str(&self.namespace)));
         entered.arg(command.get_program()).args(command.get_args());
         for (name, value) in command.get_envs() {
             match value {
@@ -176,7 +176,7 @@ impl Host {
             route replace default via 10.77.{}.1",
             self.ip, self.number
         );
-        feed(&mut self.enter(Command::new("ip").args(["-batch", "-"])), &script);
+        run_with_input(&mut self.enter(Command::new("ip").args(["-batch", "-"])), &script);
     }
 
     fn subnet(&self) -> String {
@@ -190,7 +190,7 @@ impl Chain {
             Chain::Cuts => "cuts",
             Chain::Blackouts => "blackouts",
             Chain::Loss => "loss",
-            Chain::Watch => "watch",
+            Chain::Counting => "watch",
         }
     }
 
@@ -199,7 +199,7 @@ impl Chain {
     }
 
     fn packets(self) -> u64 {
-        let listing = tool("nft", ["--json", "list", "chain", "ip", "lab", self.name()]);
+        let listing = run_tool("nft", ["--json", "list", "chain", "ip", "lab", self.name()]);
         let listing: Value = serde_json::from_str(&listing).expect("nft prints JSON");
         let objects = listing["nftables"].as_array().into_iter().flatten();
         let steps = objects.filter_map(|object| object["rule"]["expr"].as_array()).flatten();
@@ -212,9 +212,9 @@ fn subnets(hosts: &[&Host]) -> String {
 }
 
 fn ip(script: &str) {
-    feed(Command::new("ip").args(["-batch", "-"]), &format!("{script}\n"));
+    run_with_input(Command::new("ip").args(["-batch", "-"]), &format!("{script}\n"));
 }
 
 fn nft(script: &str) {
-    feed(Command::new("nft").args(["-f", "-"]), &format!("{script}\n"));
+    run_with_input(Command::new("nft").args(["-f", "-"]), &format!("{script}\n"));
 }

@@ -13,7 +13,7 @@ use chancery_chaos_tests::{Process, Scratch};
 
 const FOLDER: &str = "CHANCERY_CHAOS_FOLDER";
 const SEED: &str = "CHANCERY_CHAOS_SEED";
-/// What a test's body writes for the one who started it.
+/// The file in which the sandboxed test leaves its report for the parent process.
 const SUMMARY: &str = "summary";
 
 pub fn is_inside() -> bool {
@@ -85,11 +85,11 @@ pub fn report(line: impl AsRef<str>) {
 }
 
 /// Runs a system program to its successful end, and gives what it printed.
-pub fn tool(program: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
-    feed(Command::new(program).args(args), "")
+pub fn run_tool(program: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
+    run_with_input(Command::new(program).args(args), "")
 }
 
-pub fn feed(command: &mut Command, input: &str) -> String {
+pub fn run_with_input(command: &mut Command, input: &str) -> String {
     assert!(is_inside(), "{command:?} may only run inside the sandbox");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().unwrap_or_else(|error| {
@@ -103,6 +103,6 @@ pub fn feed(command: &mut Command, input: &str) -> String {
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
-pub fn text(path: &Path) -> &str {
+pub fn path_str(path: &Path) -> &str {
     path.to_str().expect("the temporary folder's path is text")
 }

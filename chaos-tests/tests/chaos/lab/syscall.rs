@@ -14,24 +14,24 @@ pub enum When {
     Before,
     After,
     /// The call is not made, and gives `EIO`. No thread is held.
-    Instead,
+    Fail,
 }
 
 /// The threads go on when this is dropped, if they still live.
-pub struct Stall {
+pub struct SyscallFault {
     strace: Process,
     trace: PathBuf,
     when: When,
 }
 
-impl Stall {
+impl SyscallFault {
     /// `calls` is a list in strace's syntax.
-    pub async fn set(member: &Member, when: When, calls: &str) -> Stall {
+    pub async fn inject(member: &Member, when: When, calls: &str) -> SyscallFault {
         let trace = sandbox::folder().join(format!("{}-{}.trace", member.name, member.id()));
         let action = match when {
             When::Before => "delay_enter=600s",
             When::After => "delay_exit=600s",
-            When::Instead => "error=EIO",
+            When::Fail => "error=EIO",
         };
         let mut command = Command::new("strace");
         command.args(["-f", "-y", "-p", &member.id().to_string(), "-e", "signal=none"]).args([
@@ -47,11 +47,11 @@ impl Stall {
             strace.log().contains("attached")
         })
         .await;
-        Stall { strace, trace, when }
+        SyscallFault { strace, trace, when }
     }
 
     /// The call that is held, if one names `part`.
-    pub fn holding(&self, part: &str) -> Option<String> {
+    pub fn held_call(&self, part: &str) -> Option<String> {
         let log = self.strace.log();
         let is_held = self.when != When::After || log.contains("(DELAYED)");
         let call = log.lines().find(|line| line.contains('(') && line.contains(part))?;
@@ -60,6 +60,6 @@ impl Stall {
 
     pub async fn reached(&self, part: &str) -> String {
         let what = format!("a call on {part} shows in {}", self.trace.display());
-        eventually(&what, async || self.holding(part)).await
+        eventually(&what, async || self.held_call(part)).await
     }
 }

@@ -16,11 +16,11 @@ const SITES: [&str; 2] = ["envoy-sotw", "envoy-delta"];
 pub fn start(member: &str, host: &Host) -> (Process, Vec<String>) {
     let (folder, holder) = (sandbox::folder().join("certs"), format!("member-{member}"));
     let mut certs = programs::chancery_command();
-    certs.args(["certs", "--dir", sandbox::text(&folder)]);
+    certs.args(["certs", "--dir", sandbox::path_str(&folder)]);
     if !folder.exists() {
         certs.args(["--proxy", SITES[0], "--also", SITES[1]]);
     }
-    sandbox::feed(certs.args(["--member", member]), "");
+    sandbox::run_with_input(certs.args(["--member", member]), "");
 
     let proxy = format!("proxy-{}", SITES[0]);
     let routes = [(XDS_PORT, Some(&*proxy)), (ADMIN_PORT, None)].map(|(port, holder)| {

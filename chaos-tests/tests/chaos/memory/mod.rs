@@ -37,10 +37,11 @@ async fn round(run: &mut Run, kinds: &[Kind]) {
     let target = Target::new(&run.lab[member], run.rng.fork(), kinds.len() == 1);
     join_all(kinds.iter().map(|kind| kind.send(&target))).await;
     run.writes_pass(&run.lab.all()).await;
-    let peaks: Vec<_> = run.lab.members.iter().map(|it| it.take_peak_memory() >> 20).collect();
+    let peaks: Vec<_> =
+        run.lab.members.iter().map(|member| member.take_peak_memory() >> 20).collect();
     let (seconds, statuses) = (began.elapsed().as_secs(), target.statuses());
     sandbox::report(format!(
         "{kinds:?}: {seconds} s, peaks of {peaks:?} MiB, statuses {statuses:?}"
     ));
-    assert!(peaks.iter().all(|it| *it < CAP >> 20), "{kinds:?} took {peaks:?} MiB");
+    assert!(peaks.iter().all(|peak| *peak < CAP >> 20), "{kinds:?} took {peaks:?} MiB");
 }

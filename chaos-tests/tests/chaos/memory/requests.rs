@@ -88,7 +88,7 @@ impl Target {
 /// Route tables of about 100 bytes a route as JSON.
 fn route_tables(tables: usize, routes: usize, variant: u32) -> String {
     let table = |table| {
-        let route = |it| json!({"match": {"prefix": format!("/{variant}/{table}/{it}/some/long/path")}, "direct_response": {"status": 204}});
+        let route = |number| json!({"match": {"prefix": format!("/{variant}/{table}/{number}/some/long/path")}, "direct_response": {"status": 204}});
         config::route_table(&format!("table-{table}"), &Vec::from_iter((0..routes).map(route)))
     };
     config::resources((0..tables).map(table)).to_string()
@@ -108,11 +108,15 @@ fn aliases(variant: u32) -> String {
         )
     };
     let first = layer(0, &format!("&text {}", "x".repeat(100_000)));
-    format!("resources:\n{first}{}", String::from_iter((1..600).map(|it| layer(it, "*text"))))
+    format!(
+        "resources:\n{first}{}",
+        String::from_iter((1..600).map(|number| layer(number, "*text")))
+    )
 }
 
 fn http_route(number: usize, variant: u32) -> String {
-    let parents = Vec::from_iter((0..32).map(|it| json!({"name": format!("gateway-{it}")})));
+    let parents =
+        Vec::from_iter((0..32).map(|number| json!({"name": format!("gateway-{number}")})));
     let hostnames = Vec::from_iter((number < 500).then(|| format!("host-{number}.test")));
     let rule = json!({
         "matches": [{"path": {"value": format!("/{number}/{variant}")}}],
@@ -132,11 +136,20 @@ fn object(version: &str, kind: &str, name: &str, spec: serde_json::Value) -> Str
 fn gateways() -> String {
     let listener = json!({"name": "http", "port": 8080, "protocol": "HTTP"});
     let spec = json!({"gatewayClassName": "chancery", "listeners": [listener]});
-    let gateway = |it| {
-        object("gateway.networking.k8s.io/v1", "Gateway", &format!("gateway-{it}"), spec.clone())
+    let gateway = |number| {
+        object(
+            "gateway.networking.k8s.io/v1",
+            "Gateway",
+            &format!("gateway-{number}"),
+            spec.clone(),
+        )
     };
     let service = object("v1", "Service", "web", json!({"ports": [{"port": 80}]}));
-    (0..32).map(gateway).chain((0..650).map(|it| http_route(it, 0))).chain([service]).collect()
+    (0..32)
+        .map(gateway)
+        .chain((0..650).map(|number| http_route(number, 0)))
+        .chain([service])
+        .collect()
 }
 
 /// Writes versions of 4 MB. A member sheds them while its checkpoint lags, so each is repeated until it is taken.
@@ -175,9 +188,10 @@ impl Kind {
                 }
             }
             Kind::Reads => {
-                let path =
-                    |it| if it % 4 == 0 { format!("{LARGE}?format=yaml") } else { LARGE.into() };
-                let reads = target.send((0..40).map(|it| rest.get(&path(it))));
+                let path = |number| {
+                    if number % 4 == 0 { format!("{LARGE}?format=yaml") } else { LARGE.into() }
+                };
+                let reads = target.send((0..40).map(|number| rest.get(&path(number))));
                 tokio::join!(reads, target.send([rest.get("/v1/snapshots")]));
             }
             Kind::Gateways => {
@@ -194,7 +208,8 @@ impl Kind {
             }
             Kind::TinyClusters => {
                 let body = |count| {
-                    let cluster = |it| format!(r#"{{"@type":"{}","name":"c{it}"}}"#, xds::CLUSTER);
+                    let cluster =
+                        |number| format!(r#"{{"@type":"{}","name":"c{number}"}}"#, xds::CLUSTER);
                     format!(
                         r#"{{"resources":[{}]}}"#,
                         Vec::from_iter((0..count).map(cluster)).join(",")
@@ -202,17 +217,17 @@ impl Kind {
                 };
                 let too_many = rest.put("/v1/snapshots/tiny", body(450_000)).try_send().await;
                 assert!(
-                    too_many.iter().all(|it| matches!(it.status, 413 | 422 | 429)),
+                    too_many.iter().all(|reply| matches!(reply.status, 413 | 422 | 429)),
                     "{too_many:?}"
                 );
                 target.send([rest.put("/v1/snapshots/tiny", body(100_000))]).await;
             }
             Kind::Hosts => {
-                let put = |it| {
+                let put = |number| {
                     let hosts = Vec::from_iter(
-                        (1..10_000 + target.number() % 1000).map(|it| loopback(it as u16)),
+                        (1..10_000 + target.number() % 1000).map(|port| loopback(port as u16)),
                     );
-                    let name = format!("hosts-{}", it % 4);
+                    let name = format!("hosts-{}", number % 4);
                     rest.put(&format!("/v1/endpoints/{name}"), config::assignment(&name, &hosts))
                 };
                 target.send((0..32).map(put)).await;

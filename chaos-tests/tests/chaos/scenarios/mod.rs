@@ -5,19 +5,19 @@ mod sidecars;
 mod skew;
 mod strangers;
 
-use crate::faults::crashes::Spot;
+use crate::faults::crashes::CrashPoint;
 use crate::faults::{clocks, crashes, disks, members, partitions, processes, replies};
 use crate::lab::Layout;
 use crate::run::Run;
 
 /// `name: layout => faults`, with the cluster taking writes at every member before each.
 macro_rules! scenarios {
-    ($($name:ident: $layout:expr => [$($module:ident::$fault:ident$(($spot:expr))?),+ $(,)?];)+) => {$(
+    ($($name:ident: $layout:expr => [$($module:ident::$fault:ident$(($point:expr))?),+ $(,)?];)+) => {$(
         async fn $name() {
             let mut run = Run::start($layout).await;
             $(
                 run.writes_pass(&run.lab.all()).await;
-                $module::$fault(&mut run $(, $spot)?).await;
+                $module::$fault(&mut run $(, $point)?).await;
             )+
             run.finish().await;
         }
@@ -40,12 +40,12 @@ scenarios! {
     interrupted_transfer: Layout::THREE => [crashes::interrupt_transfer];
     membership: Layout::THREE => [members::replace_member, members::transfer_leadership];
     crash_spots: Layout::THREE.with_disks() => [
-        crashes::crash_at(Spot::BeforeLogSync),
-        crashes::crash_at(Spot::AfterLogSync),
-        crashes::crash_at(Spot::BeforeCheckpointRename),
-        crashes::crash_at(Spot::AfterCheckpointRename),
-        crashes::crash_at(Spot::BeforePurge),
-        crashes::crash_at(Spot::AfterPurge),
+        crashes::crash_at(CrashPoint::BeforeLogSync),
+        crashes::crash_at(CrashPoint::AfterLogSync),
+        crashes::crash_at(CrashPoint::BeforeCheckpointRename),
+        crashes::crash_at(CrashPoint::AfterCheckpointRename),
+        crashes::crash_at(CrashPoint::BeforePurge),
+        crashes::crash_at(CrashPoint::AfterPurge),
     ];
     power_cuts: Layout::THREE.with_disks() => [disks::cut_all_power, disks::leader_forgets_an_entry];
     damaged_files: Layout::THREE => [disks::tear_log, disks::corrupt_files];

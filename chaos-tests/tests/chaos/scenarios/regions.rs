@@ -8,7 +8,7 @@ use chancery_chaos_tests::{Mode, config, eventually, loopback};
 use crate::faults::{crashes, members, partitions};
 use crate::lab::{Layout, sandbox};
 use crate::run::Run;
-use crate::workload::{attempt, clients};
+use crate::workload::{clients, try_write};
 
 in_sandbox!(
     lossy_wan_and_lost_region,
@@ -31,7 +31,7 @@ async fn stable_leader_and_large_entry() {
     eventually("a leader keeps its term through ten seconds and a large entry", async || {
         let (leader, began) = (run.lab.leader().await, Instant::now());
         let term = run.lab[leader].metric("raft_term").await;
-        let is_written = crashes::pad(&run, &[leader], 4_000_000).await;
+        let is_written = crashes::grow_log(&run, &[leader], 4_000_000).await;
         run.writes_pass(&run.lab.all()).await;
         tokio::time::sleep(Duration::from_secs(10).saturating_sub(began.elapsed())).await;
         is_written
@@ -74,17 +74,17 @@ async fn cut_off_region() {
         let body = config::assignment("refused", &[loopback(1)]);
         eventually("a write fails fast and clearly", async || {
             let (_, reply) =
-                attempt(run.lab[member].rest().put("/v1/endpoints/refused", &body)).await;
-            let is_clear = reply
-                .as_ref()
-                .is_some_and(|it| it.status == 503 && it.text.contains("has been cut off"));
+                try_write(run.lab[member].rest().put("/v1/endpoints/refused", &body)).await;
+            let is_clear = reply.as_ref().is_some_and(|reply| {
+                reply.status == 503 && reply.text.contains("has been cut off")
+            });
             if is_clear { Ok(()) } else { Err(reply) }
         })
         .await;
     }
 
     run.note("restart the north, and start an Envoy that can reach nothing else");
-    region.iter().for_each(|&it| run.lab[it].kill());
+    region.iter().for_each(|&member| run.lab[member].kill());
     run.lab.restart(&region).await;
     run.add_envoy("local", local_port, Mode::Delta, "in-north", None).await;
     run.writes_fail(&region).await;

@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket};
 
-use crate::lab::sandbox::{feed, tool};
+use crate::lab::sandbox::{run_tool, run_with_input};
 
 /// What comes from this address is redirected. Envoy's own connections come from others.
 const WORKLOAD: Ipv4Addr = Ipv4Addr::new(10, 96, 255, 1);
@@ -25,7 +25,7 @@ async fn proxy(cluster: &Cluster, flavor: Flavor, role: &str) -> Envoy {
     let id =
         format!("{:?}{}", flavor.release, role.replace(|c: char| !c.is_ascii_alphanumeric(), "-"));
     let builder = Envoy::builder(flavor, &id, &cluster.xds_addrs()).bootstrap_flag(role);
-    let envoy = builder.patient().start().await;
+    let envoy = builder.without_timeouts().start().await;
     cluster.rest().wait_until_synced(&id).await;
     envoy
 }
@@ -62,12 +62,12 @@ async fn greeter(address: &str, greeting: &'static str) {
 }
 
 async fn redirected_traffic() {
-    tool("ip", ["link", "set", "lo", "up"]);
-    tool("ip", ["address", "add", "10.96.0.1/16", "dev", "lo"]);
+    run_tool("ip", ["link", "set", "lo", "up"]);
+    run_tool("ip", ["address", "add", "10.96.0.1/16", "dev", "lo"]);
     let chain = format!(
         "type nat hook output priority -100; ip saddr {WORKLOAD} ip protocol tcp redirect to :15001;"
     );
-    feed(
+    run_with_input(
         Command::new("nft").args(["-f", "-"]),
         &format!("table ip sidecar {{ chain out {{ {chain} }}; }}\n"),
     );
@@ -129,7 +129,7 @@ async fn redirected_traffic() {
 
 /// The oldest and the newest Envoy take every snapshot that the compiler's golden files for Istio and the mesh have.
 async fn golden_files() {
-    tool("ip", ["link", "set", "lo", "up"]);
+    run_tool("ip", ["link", "set", "lo", "up"]);
     let (cluster, pair) = (Cluster::one().await, Certificate::new("golden"));
     for (name, pem) in [("tls.crt", &pair.chain), ("ca.crt", &pair.chain), ("tls.key", &pair.key)] {
         cluster.scratch.write(name, pem);

@@ -9,21 +9,21 @@ use chancery_api::snapshots::{Snapshot, SnapshotWritten};
 use chancery_chaos_tests::{Rest, config, loopback};
 use fastrand::Rng;
 
-use super::{PATIENCE, Shared, admin, ask, attempt, mark, marked, pause};
+use super::{REQUEST_TIMEOUT, Shared, admin, marker, parse_marker, pause, try_request, try_write};
 use crate::history::{LedgerWrite, Outcome, RegisterCall, StateHash, Step};
 
 const REGISTERS: u8 = 2;
 pub const LEDGER: &str = "/v1/snapshots/ledger/endpoints";
 
 pub async fn read_registers(shared: Arc<Shared>, member: String, mut rng: Rng) {
-    while let Some(rest) = shared.reach(&member) {
+    while let Some(rest) = shared.client_for(&member) {
         read(&shared, &rest, &member, rng.u8(..REGISTERS)).await;
         pause(&mut rng, 50..400).await;
     }
 }
 
 pub async fn write_registers(shared: Arc<Shared>, member: String, mut rng: Rng) {
-    while let Some(rest) = shared.reach(&member) {
+    while let Some(rest) = shared.client_for(&member) {
         let register = rng.u8(..REGISTERS);
         let if_version = match rng.bool() {
             true => read(&shared, &rest, &member, register).await.filter(|&version| version > 0),
@@ -41,11 +41,11 @@ pub async fn write_registers(shared: Arc<Shared>, member: String, mut rng: Rng) 
 
 async fn read(shared: &Shared, rest: &Rest, member: &str, register: u8) -> Option<u64> {
     let sent = shared.now();
-    let reply = ask(rest.get(&format!("/v1/snapshots/register-{register}"))).await?;
+    let reply = try_request(rest.get(&format!("/v1/snapshots/register-{register}"))).await?;
     let (version, value) = match reply.status {
         200 => (
             reply.parse::<Snapshot>().version.version,
-            marked(&reply.text).expect("a register has a value"),
+            parse_marker(&reply.text).expect("a register has a value"),
         ),
         404 => (0, 0),
         503 => return None,
@@ -65,15 +65,15 @@ async fn write(
     rng: &mut Rng,
 ) -> Option<Step> {
     let value = shared.unique();
-    let body = config::resources([config::static_cluster(&mark(value), loopback(1))]);
+    let body = config::resources([config::static_cluster(&marker(value), loopback(1))]);
     let mut may_have_written = false;
     loop {
         let request = rest.put(&format!("/v1/snapshots/register-{register}"), &body);
-        let mut request = request.header("idempotency-key", &mark(value));
+        let mut request = request.header("idempotency-key", &marker(value));
         if let Some(version) = if_version {
             request = request.header("if-match", &version.to_string());
         }
-        match attempt(request).await {
+        match try_write(request).await {
             (Outcome::Acknowledged, Some(reply)) => {
                 let version = reply.parse::<SnapshotWritten>().version;
                 return Some(Step::Wrote { value, if_version, version });
@@ -92,11 +92,11 @@ async fn write(
 
 pub async fn keep_ledger(shared: Arc<Shared>, member: String, mut rng: Rng) {
     let mut written = Vec::new();
-    while let Some(rest) = shared.reach(&member) {
-        let doomed = (written.len() > 2 && rng.u8(..4) == 0)
+    while let Some(rest) = shared.client_for(&member) {
+        let to_delete = (written.len() > 2 && rng.u8(..4) == 0)
             .then(|| written.swap_remove(rng.usize(..written.len())));
-        let write = match doomed {
-            Some(name) => enter(&shared, &rest, &member, name, true).await,
+        let write = match to_delete {
+            Some(name) => write_entry(&shared, &rest, &member, name, true).await,
             None => add_entry(&shared, &rest, &member).await,
         };
         if !write.deletes && write.outcome == Outcome::Acknowledged {
@@ -107,10 +107,10 @@ pub async fn keep_ledger(shared: Arc<Shared>, member: String, mut rng: Rng) {
 }
 
 pub async fn add_entry(shared: &Shared, rest: &Rest, member: &str) -> LedgerWrite {
-    enter(shared, rest, member, format!("entry-{}", shared.unique()), false).await
+    write_entry(shared, rest, member, format!("entry-{}", shared.unique()), false).await
 }
 
-pub async fn enter(
+pub async fn write_entry(
     shared: &Shared,
     rest: &Rest,
     member: &str,
@@ -122,7 +122,7 @@ pub async fn enter(
         true => rest.delete(&path),
         false => rest.put(&path, config::assignment(&name, &[loopback(1)])),
     };
-    let (outcome, reply) = attempt(request).await;
+    let (outcome, reply) = try_write(request).await;
     let revision = reply.and_then(|reply| Some(reply.parse_if_ok::<EndpointsWritten>()?.revision));
     let (member, answered) = (member.to_owned(), shared.now());
     let write = LedgerWrite { name, deletes, member, sent, answered, outcome, revision };
@@ -133,8 +133,8 @@ pub async fn enter(
 /// All members are asked on the same tick, so that they are often caught at the same revision.
 pub async fn sample_hashes(shared: Arc<Shared>, member: String) {
     const TICK: i64 = 1_000_000;
-    while let Some(rest) = shared.reach(&member) {
-        sample_hash(&shared, &rest, &member, PATIENCE).await;
+    while let Some(rest) = shared.client_for(&member) {
+        sample_hash(&shared, &rest, &member, REQUEST_TIMEOUT).await;
         let wait = TICK - shared.now() % TICK;
         tokio::time::sleep(Duration::from_micros(wait as u64)).await;
     }
@@ -144,9 +144,9 @@ pub async fn sample_hash(
     shared: &Shared,
     rest: &Rest,
     member: &str,
-    patience: Duration,
+    timeout: Duration,
 ) -> Option<u64> {
-    let reply = tokio::time::timeout(patience, rest.get("/v1/cluster/hash").try_send()).await;
+    let reply = tokio::time::timeout(timeout, rest.get("/v1/cluster/hash").try_send()).await;
     let cluster::StateHash { epoch, revision, hash, .. } = reply.ok()?.ok()?.parse_if_ok()?;
     let member = member.to_owned();
     shared.history.lock().hashes.push(StateHash { member, epoch, revision, hash });

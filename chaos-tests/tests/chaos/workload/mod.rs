@@ -1,4 +1,4 @@
-//! Clients and proxies that keep at it whatever happens, and record what they see.
+//! Clients and proxies that keep running through every fault, and record what they see.
 
 pub mod clients;
 pub mod simulated;
@@ -15,24 +15,24 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use crate::history::{History, Outcome};
-use crate::lab::{ADMIN_PORT, Roster};
+use crate::lab::{ADMIN_PORT, MemberAddrs};
 
 /// Longer than a replica takes to say that it has no quorum.
-const PATIENCE: Duration = Duration::from_secs(6);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub struct Shared {
     pub history: Mutex<History>,
-    pub roster: Roster,
-    /// Writers end, and proxies stay where they are.
+    pub addrs: MemberAddrs,
+    /// Once this is set, the writers finish and the proxies stop moving between members.
     settling: AtomicBool,
     started: Instant,
     values: AtomicU64,
 }
 
 impl Shared {
-    pub fn new(roster: Roster) -> Shared {
+    pub fn new(addrs: MemberAddrs) -> Shared {
         let (history, settling, values) = Default::default();
-        Shared { history, roster, settling, started: Instant::now(), values }
+        Shared { history, addrs, settling, started: Instant::now(), values }
     }
 
     pub fn now(&self) -> i64 {
@@ -52,12 +52,12 @@ impl Shared {
     }
 
     fn any_member(&self, rng: &mut Rng) -> (String, Ipv4Addr) {
-        rng.choice(self.roster.lock().iter()).expect("the cluster has members").clone()
+        rng.choice(self.addrs.lock().iter()).expect("the cluster has members").clone()
     }
 
-    /// The way to a member for a client's next call; `None` when that client should end.
-    fn reach(&self, member: &str) -> Option<Rest> {
-        let ip = self.roster.lock().iter().find(|(name, _)| name == member)?.1;
+    /// A client at the member's current address; `None` once the run is settling or the member has left.
+    fn client_for(&self, member: &str) -> Option<Rest> {
+        let ip = self.addrs.lock().iter().find(|(name, _)| name == member)?.1;
         (!self.is_settling()).then(|| admin(ip))
     }
 }
@@ -66,13 +66,13 @@ fn admin(ip: Ipv4Addr) -> Rest {
     Rest::new((ip, ADMIN_PORT).into())
 }
 
-pub async fn ask(request: Request) -> Option<Reply> {
-    tokio::time::timeout(PATIENCE, request.try_send()).await.ok()?.ok()
+pub async fn try_request(request: Request) -> Option<Reply> {
+    tokio::time::timeout(REQUEST_TIMEOUT, request.try_send()).await.ok()?.ok()
 }
 
 /// Sends a write once.
-pub async fn attempt(request: Request) -> (Outcome, Option<Reply>) {
-    match tokio::time::timeout(PATIENCE, request.try_send()).await {
+pub async fn try_write(request: Request) -> (Outcome, Option<Reply>) {
+    match tokio::time::timeout(REQUEST_TIMEOUT, request.try_send()).await {
         Ok(Ok(reply)) => {
             let outcome = match reply.status {
                 200 | 201 => Outcome::Acknowledged,
@@ -92,11 +92,11 @@ pub async fn pause(rng: &mut Rng, milliseconds: Range<u64>) {
 }
 
 /// Written into configuration, so that JSON and protobuf alike show which write they come from.
-fn mark(number: u64) -> String {
+fn marker(number: u64) -> String {
     format!("gen-{number}-mark")
 }
 
-pub fn marked(content: impl AsRef<[u8]>) -> Option<u64> {
+pub fn parse_marker(content: impl AsRef<[u8]>) -> Option<u64> {
     let text = String::from_utf8_lossy(content.as_ref());
     text.split_once("gen-")?.1.split_once("-mark")?.0.parse().ok()
 }

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use tonic::transport::{Channel, Endpoint};
 
 use super::sites::LIVE;
-use super::{Shared, mark, marked, pause};
+use super::{Shared, marker, parse_marker, pause};
 use crate::history::{Observation, ProxyClusters};
 use crate::lab::XDS_PORT;
 
@@ -33,8 +33,8 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn new(shared: Arc<Shared>, id: &str, site: &str, mode: Mode) -> Proxy {
-        let holding = ProxyClusters { site: site.into(), ..ProxyClusters::default() };
-        shared.history.lock().end.proxies.insert(id.into(), holding);
+        let held = ProxyClusters { site: site.into(), ..ProxyClusters::default() };
+        shared.history.lock().end.proxies.insert(id.into(), held);
         let (member, clusters, listeners, hosts, seen) = Default::default();
         Proxy {
             shared,
@@ -49,8 +49,8 @@ impl Proxy {
         }
     }
 
-    /// A restless proxy keeps moving to a random member, and so keeps meeting the ones that are behind.
-    pub async fn run(mut self, restless: bool, mut rng: Rng) {
+    /// With `keeps_moving`, the proxy keeps reconnecting to a random member, and so meets the ones that are behind.
+    pub async fn run(mut self, keeps_moving: bool, mut rng: Rng) {
         let mut earlier = None;
         loop {
             pause(&mut rng, 20..200).await;
@@ -71,7 +71,7 @@ impl Proxy {
                 client.subscribe(xds::ROUTES, &["routes"]);
             }
             let leaves = Instant::now() + Duration::from_millis(rng.u64(10..2500));
-            while !restless || Instant::now() < leaves || self.shared.is_settling() {
+            while !keeps_moving || Instant::now() < leaves || self.shared.is_settling() {
                 match client.try_next_within(SECOND / 10).await {
                     Some(Ok(response)) => self.accept(&mut client, &response),
                     Some(Err(_)) => break,
@@ -92,18 +92,20 @@ impl Proxy {
                     client.subscribe(xds::ENDPOINTS, &Vec::from_iter(&self.clusters));
                 }
                 self.hosts.retain(|name, _| self.clusters.contains(name));
-                let generations: BTreeSet<_> = self.clusters.iter().filter_map(marked).collect();
+                let generations: BTreeSet<_> =
+                    self.clusters.iter().filter_map(parse_marker).collect();
                 let newest = generations.last().copied();
                 self.see("clusters", newest.filter(|_| self.clusters.contains(LIVE)));
-                let holding = ProxyClusters { site: self.site.clone(), clusters: generations };
-                self.shared.history.lock().end.proxies.insert(self.id.clone(), holding);
+                let held = ProxyClusters { site: self.site.clone(), clusters: generations };
+                self.shared.history.lock().end.proxies.insert(self.id.clone(), held);
             }
             xds::ENDPOINTS => {
-                self.hosts
-                    .extend(response.names().into_iter().map(|it| (it.into(), response.hosts(it))));
+                self.hosts.extend(
+                    response.names().into_iter().map(|name| (name.into(), response.hosts(name))),
+                );
                 self.hosts.extend(response.removed.iter().map(|name| (name.clone(), 0)));
                 if body(LIVE).is_some() || removes(LIVE) {
-                    self.see("endpoints", body(LIVE).and_then(marked));
+                    self.see("endpoints", body(LIVE).and_then(parse_marker));
                 }
             }
             xds::LISTENER => {
@@ -115,14 +117,14 @@ impl Proxy {
                 }
             }
             xds::ROUTES if body("routes").is_some() || removes("routes") => {
-                self.see("routes", body("routes").and_then(marked));
+                self.see("routes", body("routes").and_then(parse_marker));
             }
             _ => {}
         }
         if let Some(&Some(routed)) = self.seen.get("routes") {
-            if !self.clusters.contains(&mark(routed)) {
+            if !self.clusters.contains(&marker(routed)) {
                 self.see("the cluster that its routes name", None);
-            } else if self.hosts.get(&mark(routed)) == Some(&0) {
+            } else if self.hosts.get(&marker(routed)) == Some(&0) {
                 self.see("the hosts that its routes lead to", None);
             }
         }
@@ -139,7 +141,7 @@ impl Proxy {
     }
 }
 
-/// Applies a response to a wildcard; whether the names changed.
+/// Applies a response to a wildcard subscription, and returns whether the names changed.
 fn update(names: &mut BTreeSet<String>, mode: Mode, response: &Response) -> bool {
     let before = names.clone();
     names.retain(|name| mode == Mode::Delta && !response.removed.contains(name));
@@ -147,7 +149,7 @@ fn update(names: &mut BTreeSet<String>, mode: Mode, response: &Response) -> bool
     *names != before
 }
 
-/// With the timing of a generated bootstrap.
+/// Connects with the same time-outs as a generated bootstrap.
 async fn connect(ip: Ipv4Addr) -> Option<Channel> {
     let endpoint = Endpoint::from_shared(format!("http://{ip}:{XDS_PORT}")).expect("a URL");
     let endpoint = endpoint.http2_keep_alive_interval(SECOND).keep_alive_timeout(SECOND);

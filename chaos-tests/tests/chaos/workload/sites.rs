@@ -12,14 +12,14 @@ use chancery_chaos_tests::config;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{PATIENCE, Shared, admin, ask, attempt, mark, marked, pause};
+use super::{REQUEST_TIMEOUT, Shared, admin, marker, parse_marker, pause, try_request, try_write};
 use crate::history::{Generation, Outcome};
 
 /// The name of the lasting cluster, and of its endpoints as a subject.
 pub const LIVE: &str = "live";
 pub const GENERATION_HEADER: &str = "x-generation";
 /// A member that kept a call waiting is left alone this long, or one frozen member would all but stop the changes.
-const SHUNNED: Duration = Duration::from_secs(10);
+const BACKOFF: Duration = Duration::from_secs(10);
 
 pub async fn write_site(
     shared: Arc<Shared>,
@@ -29,7 +29,7 @@ pub async fn write_site(
     rng: Rng,
 ) {
     let body = |number| {
-        let cluster = mark(number);
+        let cluster = marker(number);
         let routes = [config::route("/live", LIVE), config::route("/", &cluster)];
         let header = json!({"header": {"key": GENERATION_HEADER, "value": cluster}});
         let headers = json!({"response_headers_to_add": [header]});
@@ -47,7 +47,7 @@ pub async fn write_site(
 pub async fn write_live_endpoints(shared: Arc<Shared>, backend: SocketAddr, rng: Rng) {
     let body = |number| {
         let mut assignment = config::assignment(LIVE, &[backend]);
-        assignment["endpoints"][0]["locality"]["zone"] = mark(number).into();
+        assignment["endpoints"][0]["locality"]["zone"] = marker(number).into();
         assignment
     };
     write(&shared, LIVE, &format!("/v1/endpoints/{LIVE}"), body, rng).await;
@@ -66,25 +66,25 @@ async fn write(
     let mut silent = BTreeMap::new();
     loop {
         let (member, ip) = shared.any_member(&mut rng);
-        if silent.get(&member).is_some_and(|since: &Instant| since.elapsed() < SHUNNED) {
+        if silent.get(&member).is_some_and(|since: &Instant| since.elapsed() < BACKOFF) {
             pause(&mut rng, 5..20).await;
             continue;
         }
         let (rest, is_last, began) = (admin(ip), shared.is_settling(), Instant::now());
-        let mut shun_if_silent = || {
-            if began.elapsed() >= PATIENCE / 2 {
+        let mut back_off_if_slow = || {
+            if began.elapsed() >= REQUEST_TIMEOUT / 2 {
                 silent.insert(member.clone(), Instant::now());
             }
         };
         if is_behind {
-            if let Some(reply) = ask(rest.get(path)).await.filter(|reply| reply.is_ok()) {
-                let number = marked(&reply.text).expect("what was written is marked");
+            if let Some(reply) = try_request(rest.get(path)).await.filter(|reply| reply.is_ok()) {
+                let number = parse_marker(&reply.text).expect("what was written is marked");
                 let generations = &mut shared.history.lock().generations;
-                let found = generations.iter_mut().rfind(|it| it.number == number);
+                let found = generations.iter_mut().rfind(|generation| generation.number == number);
                 found.expect("only this writer writes the subject").committed = true;
                 (etag, is_behind) = (reply.header("etag").map(str::to_owned), false);
             }
-            shun_if_silent();
+            back_off_if_slow();
             pause(&mut rng, 20..100).await;
             continue;
         }
@@ -93,8 +93,8 @@ async fn write(
             Some(etag) => rest.put(path, body(number)).header("if-match", etag),
             None => rest.put(path, body(number)).header("if-none-match", "*"),
         };
-        let (outcome, reply) = attempt(request).await;
-        shun_if_silent();
+        let (outcome, reply) = try_write(request).await;
+        back_off_if_slow();
         let (subject, committed) = (subject.to_owned(), outcome == Outcome::Acknowledged);
         let generation = Generation { subject, number, sent, outcome, committed };
         shared.history.lock().generations.push(generation);

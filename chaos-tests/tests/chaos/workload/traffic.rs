@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use chancery_chaos_tests::Connection;
 
 use super::sites::GENERATION_HEADER;
-use super::{Shared, marked};
+use super::{Shared, parse_marker};
 use crate::history::Observation;
 
 const PAUSE: Duration = Duration::from_millis(20);
@@ -48,5 +48,5 @@ async fn request(port: u16, path: &str, kept: &mut Option<Connection>) -> Result
     let answer = connection.get(path, &[]).await?;
     *kept = Some(connection);
     answer.backend()?;
-    answer.header(GENERATION_HEADER).and_then(marked).context("no generation")
+    answer.header(GENERATION_HEADER).and_then(parse_marker).context("no generation")
 }

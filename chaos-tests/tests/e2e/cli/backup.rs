@@ -14,7 +14,7 @@ use super::{clusters, has};
 in_both_modes!(a_running_envoy_follows_a_cluster_that_is_restored_to_an_earlier_state);
 
 /// The `serve` commands that `restore` printed.
-fn advice(restored: &Output) -> Vec<&str> {
+fn serve_commands(restored: &Output) -> Vec<&str> {
     restored.stdout.lines().filter_map(|line| line.strip_prefix("  chancery ")).collect()
 }
 
@@ -46,15 +46,19 @@ async fn a_running_envoy_follows_a_cluster_that_is_restored_to_an_earlier_state(
         free_addr()
     );
     let restored = cluster.run(&restore).await.success();
-    let node =
-        Node::spawn(cluster.scratch.path(), advice(&restored)[0], free_addr(), cluster[0].xds)
-            .ready()
-            .await;
+    let node = Node::spawn(
+        cluster.scratch.path(),
+        serve_commands(&restored)[0],
+        free_addr(),
+        cluster[0].xds,
+    )
+    .ready()
+    .await;
     load.wait_for_backend("saved").await;
     let delivery = node.rest.apply_and_wait("edge", site(port, "new", &new)).await;
     assert!(delivery.rejected.is_empty(), "{delivery:?}");
     load.wait_for_backend("new").await;
-    load.stop().await.assert_flawless(&["lost", "new", "saved"]);
+    load.stop().await.assert_no_failures(&["lost", "new", "saved"]);
     // In state of the world, the cluster that the backup lacks is kept by an update that fails.
     assert_eq!(envoy.rejections().await > 0, flavor.mode == Mode::Sotw);
 
@@ -118,7 +122,7 @@ async fn a_backup_under_writes_is_of_one_instant_and_a_failed_one_leaves_nothing
     let restore =
         format!("restore -f out/b --name n --data-dir n --advertise-peer-addr {}", free_addr());
     let restored = cluster.run(&restore).await.success();
-    let node = Node::anywhere(&cluster.scratch, advice(&restored)[0]).ready().await;
+    let node = Node::anywhere(&cluster.scratch, serve_commands(&restored)[0]).ready().await;
     let revision = info["revision"].as_u64().unwrap();
     for (path, version) in [("web", revision), ("web/versions/5", 5)] {
         let web: Snapshot = node.rest.get(&format!("/v1/snapshots/{path}")).await.parse();
@@ -165,7 +169,7 @@ async fn the_way_back_from_a_lost_quorum() {
         .success();
     let mut nodes = Vec::new();
     // The empty ones first, which must not found a cluster of their own.
-    for (index, line) in advice(&restored).into_iter().enumerate().rev() {
+    for (index, line) in serve_commands(&restored).into_iter().enumerate().rev() {
         nodes.push(Node::anywhere(
             &cluster.scratch,
             &line.replace("EMPTY_DIR", &format!("new-{index}")),

@@ -37,11 +37,11 @@ async fn a_cluster_of_one_grows_over_three_regions_and_shrinks() {
     let added =
         succeeds(&cluster, &format!("member add c --peer-addr {} --learner", free_addr())).await;
     assert_eq!(cluster.run("member promote c").await.expect_code(1).stdout, "");
-    let advice = added.stderr.split_once("chancery ").unwrap().1.trim().replace("DIR", "c");
-    let c = Node::anywhere(scratch, &format!("{advice} --region asia")).ready().await;
+    let serve = added.stderr.split_once("chancery ").unwrap().1.trim().replace("DIR", "c");
+    let c = Node::anywhere(scratch, &format!("{serve} --region asia")).ready().await;
 
     // A learner serves proxies, and has no vote.
-    let _envoy = Envoy::builder(Mode::Delta, "edge", &[c.xds]).patient().start().await;
+    let _envoy = Envoy::builder(Mode::Delta, "edge", &[c.xds]).without_timeouts().start().await;
     wait_for_backend(port, "one").await;
     eventually("c shows as a learner with a stream", async || {
         let list = cluster.run("member list").await.success();
@@ -73,8 +73,11 @@ async fn a_cluster_of_one_grows_over_three_regions_and_shrinks() {
 
     // The leader is asked to remove itself.
     succeeds(&cluster, &format!("member remove b --server {},{}", b.admin, cluster[0].admin)).await;
-    has(&b.last_words().await, &["was removed from the cluster"]);
-    has(&Node::anywhere(scratch, &join).last_words().await, &["was removed from the cluster"]);
+    has(&b.log_after_failure().await, &["was removed from the cluster"]);
+    has(
+        &Node::anywhere(scratch, &join).log_after_failure().await,
+        &["was removed from the cluster"],
+    );
     has(
         &cluster.run("member remove b").await.expect_code(1).stderr,
         &["no member is named", "member list"],
@@ -89,7 +92,7 @@ async fn a_cluster_of_one_grows_over_three_regions_and_shrinks() {
 async fn a_wiped_member_is_refused_and_then_replaced() {
     let mut cluster = Cluster::three().await;
     cluster.rest().apply("web", clusters(&["kept"])).await;
-    let peers: Vec<_> = cluster.replicas.iter().map(|it| it.peer).collect();
+    let peers: Vec<_> = cluster.replicas.iter().map(|replica| replica.peer).collect();
     let [a, b, c] = peers[..] else { unreachable!() };
     cluster[2].kill();
     std::fs::remove_dir_all(&cluster[2].data_dir).unwrap();
@@ -110,7 +113,7 @@ async fn a_wiped_member_is_refused_and_then_replaced() {
         (format!("--initial-cluster a={a},b={b},c={c}"), format!("--join {a},{b}"));
     for (folder, how) in [("c1", &as_before), ("c2", &join)] {
         has(
-            &serve(folder, how).last_words().await,
+            &serve(folder, how).log_after_failure().await,
             &["has run in this cluster before", "member remove"],
         );
     }
@@ -118,7 +121,7 @@ async fn a_wiped_member_is_refused_and_then_replaced() {
 
     // The folder of another cluster does not get in under the free name.
     drop(serve("foreign", "--region x").ready().await);
-    has(&serve("foreign", &join).last_words().await, &["--join names another"]);
+    has(&serve("foreign", &join).log_after_failure().await, &["--join names another"]);
 
     let replacement = serve("c3", &join).ready().await;
     wait_for_voters(cluster.rest(), &["a", "b", "c"]).await;
@@ -170,7 +173,8 @@ async fn no_write_fails_during_a_rolling_restart() {
         done.set(true);
     };
     tokio::join!(versions, endpoints, restarts);
-    wait_for_one_hash(&cluster.replicas.iter().map(|it| &it.rest).collect::<Vec<_>>()).await;
+    wait_for_one_hash(&cluster.replicas.iter().map(|replica| &replica.rest).collect::<Vec<_>>())
+        .await;
 }
 
 /// The name is in an `/etc/hosts` that only the command sees.
@@ -207,8 +211,9 @@ async fn one_name_for_all_replicas_rides_out_restarts_and_a_freeze() {
         assert_eq!((reply.revision, reply.changed), (written.get(), true));
     };
     let caught_up = async |node: &Node| {
-        let read =
-            async || node.rest.get("/v1/endpoints").try_send().await.is_ok_and(|it| it.is_ok());
+        let read = async || {
+            node.rest.get("/v1/endpoints").try_send().await.is_ok_and(|reply| reply.is_ok())
+        };
         eventually("the replica has caught up", read).await;
     };
 
@@ -225,7 +230,7 @@ async fn one_name_for_all_replicas_rides_out_restarts_and_a_freeze() {
         write().await;
         caught_up(node).await;
     }
-    // It still takes connections, and comes first.
+    // A frozen replica still accepts connections, and the name resolves to this one first.
     nodes[0].process.signal("STOP");
     write().await;
 }

@@ -36,8 +36,8 @@ impl Node {
         self
     }
 
-    /// What it logged before it stopped by itself, with an error.
-    pub async fn last_words(mut self) -> String {
+    /// Waits until the replica exits with code 1, and gives its log.
+    pub async fn log_after_failure(mut self) -> String {
         assert_eq!(self.process.wait().await.code(), Some(1));
         self.process.log()
     }

@@ -74,7 +74,7 @@ async fn envoy_accepts_every_example_and_leaves_no_file() {
         std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples")).unwrap();
     let examples: Vec<PathBuf> = examples
         .map(|entry| entry.unwrap().path())
-        .filter(|path| path.extension().is_some_and(|it| it == "yaml"))
+        .filter(|path| path.extension().is_some_and(|extension| extension == "yaml"))
         .collect();
     assert!(examples.len() >= 4);
     for example in examples {

@@ -34,7 +34,7 @@ async fn manifests_rollouts_and_a_freeze_of_format_1_are_read() {
 
     let aborted = get("/v1/snapshots/aborted/rollout").await;
     assert_eq!((&aborted["cause"], &aborted["undo_version"]), (&json!("operator"), &json!(3)));
-    // This one was in its first wave. Undoing it takes the way back from the stored rollout.
+    // This rollout was in its first wave. Undoing it needs the last good version from the stored rollout.
     let undone = async || get("/v1/snapshots/running/rollout").await["cause"].take();
     eventually_eq("the cause of the undo", json!("restored"), undone).await;
     assert_eq!(

@@ -41,7 +41,7 @@ pub struct Call {
 #[derive(Debug)]
 pub struct Reply {
     pub status: u16,
-    /// With the trailers, in the form of [`Seen::headers`].
+    /// The headers and trailers, in the form of [`Seen::headers`].
     pub headers: BTreeMap<String, String>,
     pub body: String,
     /// Present if an [`super::Echo`] answered.
@@ -74,7 +74,7 @@ impl Call {
         Call { body: body.into(), ..self }.method("POST")
     }
 
-    /// By ALPN with TLS, and else by prior knowledge.
+    /// Uses HTTP/2: by ALPN with TLS, and otherwise by prior knowledge.
     pub fn http2(self) -> Call {
         Call { http2: true, ..self }
     }
@@ -100,7 +100,8 @@ impl Call {
             let body = body.collect().await?;
             let mut headers = joined(&head.headers);
             headers.extend(body.trailers().map(joined).unwrap_or_default());
-            let seen = headers.remove("x-seen").map(|it| serde_json::from_str(&it)).transpose()?;
+            let seen =
+                headers.remove("x-seen").map(|text| serde_json::from_str(&text)).transpose()?;
             let body = String::from_utf8_lossy(&body.to_bytes()).into_owned();
             Ok(Reply { status: head.status.as_u16(), headers, body, seen })
         };
@@ -175,6 +176,6 @@ impl Call {
 
 pub fn joined(headers: &HeaderMap) -> BTreeMap<String, String> {
     let values =
-        |name| headers.get_all(name).iter().map(|it| String::from_utf8_lossy(it.as_bytes()));
+        |name| headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
     headers.keys().map(|name| (name.to_string(), Vec::from_iter(values(name)).join(","))).collect()
 }

@@ -135,8 +135,8 @@ spec:
         ("get httproute --faulty", 0),
     ] {
         let Output { stdout, stderr, .. } = cluster.run(line).await.expect_code(code);
-        let names_both = |it: &str| {
-            it.contains("HTTPRoute shop/cart") && it.contains("VirtualService shop/old-cart")
+        let names_both = |line: &str| {
+            line.contains("HTTPRoute shop/cart") && line.contains("VirtualService shop/old-cart")
         };
         assert!(stdout.lines().chain(stderr.lines()).any(names_both), "{line}\n{stdout}{stderr}");
     }

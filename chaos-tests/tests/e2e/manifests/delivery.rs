@@ -96,7 +96,7 @@ async fn changing_one_of_5000_routes_fails_no_request() {
     world.cluster.rest().post("/v1/manifests", change).await.ok();
     world.delete_all(&service("shop/one", 80, &one)).await;
     load.wait_for_backend("two").await;
-    load.stop().await.assert_flawless(&["one", "two"]);
+    load.stop().await.assert_no_failures(&["one", "two"]);
     assert_eq!(Call::get(port, "test", "/r2500").outcome().await, "one");
     assert_eq!(envoy.rejections().await, 0);
 }

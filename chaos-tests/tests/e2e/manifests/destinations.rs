@@ -87,7 +87,7 @@ async fn each_destination_of_a_split_hashes_by_its_own_key() {
                 .outcome()
                 .await;
         }
-        assert_eq!(hosts.iter().filter(|it| !it.seen(same).is_empty()).count(), 1, "{same}");
+        assert_eq!(hosts.iter().filter(|host| !host.seen(same).is_empty()).count(), 1, "{same}");
     }
 }
 

@@ -49,7 +49,7 @@ pub struct Seen {
     pub backend: String,
     pub method: String,
     pub host: String,
-    /// With the query.
+    /// The path includes the query.
     pub path: String,
     /// Names are in lower case, and repeated values have commas between them.
     pub headers: BTreeMap<String, String>,
@@ -125,7 +125,8 @@ async fn serve(
             Box::new(stream)
         }
     };
-    let service = hyper::service::service_fn(move |it| answer(it, blank.clone(), log.clone()));
+    let service =
+        hyper::service::service_fn(move |request| answer(request, blank.clone(), log.clone()));
     let builder = auto::Builder::new(TokioExecutor::new());
     builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await.ok()
 }
@@ -150,7 +151,7 @@ async fn answer(
     let parameter = |name: &str| {
         uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
     };
-    let earlier = || log.lock().iter().filter(|it| it.path == seen.path).count();
+    let earlier = || log.lock().iter().filter(|other| other.path == seen.path).count();
     let misbehaves =
         parameter("succeedAfter").is_none_or(|limit| earlier() < limit.parse().unwrap());
     log.lock().push(seen.clone());
@@ -158,7 +159,8 @@ async fn answer(
     let mut response = Response::builder()
         .header("x-backend", &seen.backend)
         .header("x-seen", serde_json::to_string(&seen).unwrap());
-    for (name, value) in header("x-echo-set-header").split(',').filter_map(|it| it.split_once(':'))
+    for (name, value) in
+        header("x-echo-set-header").split(',').filter_map(|pair| pair.split_once(':'))
     {
         response = response.header(name, value);
     }

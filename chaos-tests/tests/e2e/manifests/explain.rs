@@ -91,11 +91,11 @@ async fn compare(
         let host = if port == PROXY_PORT { "marker" } else { "marker.test" };
         Call::get(port, host, &format!("/marker/{seed}/x/y/z")).until("a").await;
         for _ in 0..REQUESTS {
-            let (call, question) = request(random, port);
-            let path = format!("/v1/snapshots/{}/explain?{question}", role.replace('/', "%2F"));
+            let (call, parameters) = request(random, port);
+            let path = format!("/v1/snapshots/{}/explain?{parameters}", role.replace('/', "%2F"));
             let explained = world.cluster.rest().get(&path).await.json();
             let reply = call.send().await.unwrap();
-            let context = format!("seed {seed}: {question}\n{explained}\n{reply:?}\n{routes}");
+            let context = format!("seed {seed}: {parameters}\n{explained}\n{reply:?}\n{routes}");
 
             // Each rule names itself in a response header.
             let winner =
@@ -112,9 +112,10 @@ async fn compare(
             if action == "forward" {
                 let seen = reply.seen.expect(&context);
                 let cluster = format!("outbound|80||{}.default.svc.cluster.local", seen.backend);
-                let is_it =
-                    |it: &&Value| it["cluster"].as_str().is_some_and(|it| it.starts_with(&cluster));
-                let backend = items(&explained["backends"]).iter().find(is_it);
+                let is_chosen = |backend: &&Value| {
+                    backend["cluster"].as_str().is_some_and(|name| name.starts_with(&cluster))
+                };
+                let backend = items(&explained["backends"]).iter().find(is_chosen);
                 assert_eq!(backend.expect(&context)["host"], seen.host, "{context}");
                 assert_eq!(explained["path"], seen.path, "{context}");
             } else {
@@ -182,7 +183,7 @@ fn request(random: &mut Rng, port: u16) -> (Call, String) {
     let path = format!("{}{tail}{query}", pick(random, &PATHS));
     let method = pick(random, &["GET", "GET", "POST"]);
     let mut call = Call::get(port, &host, &path).method(method);
-    let mut question = vec![
+    let mut parameters = vec![
         ("url", format!("http://{authority}{path}")),
         ("method", method.to_owned()),
         ("header", format!("Host: {host}")),
@@ -191,10 +192,10 @@ fn request(random: &mut Rng, port: u16) -> (Call, String) {
         if random.u8(..3) == 0 {
             let value = pick(random, &VALUES);
             call = call.header(name, value);
-            question.push(("header", format!("{name}: {value}")));
+            parameters.push(("header", format!("{name}: {value}")));
         }
     }
-    let url = reqwest::Url::parse_with_params("http://localhost", question).unwrap();
+    let url = reqwest::Url::parse_with_params("http://localhost", parameters).unwrap();
     (call, url.query().unwrap().to_owned())
 }
 
@@ -222,7 +223,7 @@ fn mesh_route(random: &mut Rng, name: &str) -> String {
 
 fn http_route(random: &mut Rng, name: &str) -> String {
     let rules = rules(random, 3, &format!("{name} rules"), http_rule);
-    let hostnames = sometimes(random, 2, |it| json!([pick(it, &HOSTNAMES)]));
+    let hostnames = sometimes(random, 2, |random| json!([pick(random, &HOSTNAMES)]));
     let spec = json!({"parentRefs": [{"name": "edge"}], "hostnames": hostnames, "rules": rules});
     object(GATEWAY_API, "HTTPRoute", &format!("default/{name}"), json!({"spec": spec}))
 }
@@ -237,8 +238,8 @@ fn http_rule(random: &mut Rng, name: &str) -> Value {
     let matcher = json!({
         "path": {"type": kind, "value": path},
         "method": sometimes(random, 4, |_| "POST".into()),
-        "headers": sometimes(random, 3, |it| test(it, "x-ONE")),
-        "queryParams": sometimes(random, 4, |it| test(it, "q")),
+        "headers": sometimes(random, 3, |random| test(random, "x-ONE")),
+        "queryParams": sometimes(random, 4, |random| test(random, "q")),
     });
     let new_path = match (random.u8(..3), pick(random, &REPLACEMENTS)) {
         (0, with) => json!({"type": "ReplaceFullPath", "replaceFullPath": with}),
@@ -253,7 +254,7 @@ fn http_rule(random: &mut Rng, name: &str) -> Value {
     let (filter, backends) = match random.u8(..6) {
         0 | 1 => {
             change["scheme"] = sometimes(random, 2, |_| "https".into());
-            change["port"] = sometimes(random, 3, |it| json!(it.choice([80, 443, 8443])));
+            change["port"] = sometimes(random, 3, |random| json!(random.choice([80, 443, 8443])));
             change["statusCode"] = json!(random.choice([301, 302, 308]));
             (json!({"type": "RequestRedirect", "requestRedirect": change}), Value::Null)
         }
@@ -289,9 +290,9 @@ fn istio_rule(random: &mut Rng, name: &str) -> Value {
         "uri": {kind: pick(random, if kind == "regex" { &PATTERNS } else { &PATHS })},
         "ignoreUriCase": random.u8(..4) == 0,
         "method": sometimes(random, 5, |_| json!({"exact": "POST"})),
-        "headers": sometimes(random, 4, |it| json!({"x-one": text(it)})),
-        "withoutHeaders": sometimes(random, 4, |it| json!({"x-two": if it.bool() { text(it) } else { json!({}) }})),
-        "queryParams": sometimes(random, 5, |it| json!({"q": text(it)})),
+        "headers": sometimes(random, 4, |random| json!({"x-one": text(random)})),
+        "withoutHeaders": sometimes(random, 4, |random| json!({"x-two": if random.bool() { text(random) } else { json!({}) }})),
+        "queryParams": sometimes(random, 5, |random| json!({"q": text(random)})),
     });
     let mut rule = json!({"match": [matcher], "headers": {"response": {"set": {"x-rule": name}}}});
     let authority = sometimes(random, 3, |_| "new.org".into());

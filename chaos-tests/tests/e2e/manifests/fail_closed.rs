@@ -1,4 +1,4 @@
-//! Exit code 0 is true of a folder of manifests: nothing in it is passed over, and `--wait` means that it is served.
+//! Exit code 0 means that nothing in a folder of manifests was skipped, and with `--wait` that it is being served.
 
 use chancery_chaos_tests::{Mode, free_port};
 use serde_json::json;

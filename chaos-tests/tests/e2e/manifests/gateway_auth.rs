@@ -169,7 +169,10 @@ async fn guards_change_under_load(flavor: Flavor) {
         edge.route("HTTPRoute", "site", &rules(&filter)).await;
         load.wait_for_backend("one").await;
     }
-    load.stop().await.assert_flawless(&["one"]);
-    assert!(judge.seen("").iter().any(|it| it.http2) && judge.seen("").iter().any(|it| !it.http2));
+    load.stop().await.assert_no_failures(&["one"]);
+    assert!(
+        judge.seen("").iter().any(|seen| seen.http2)
+            && judge.seen("").iter().any(|seen| !seen.http2)
+    );
     assert_eq!(edge.proxy.stat("listener_manager.listener_modified").await, 0);
 }

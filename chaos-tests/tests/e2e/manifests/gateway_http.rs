@@ -232,7 +232,7 @@ async fn each_backend_has_its_own_filters_and_its_share() {
     assert_eq!(counts.iter().sum::<usize>(), 1000);
     // Five standard deviations. Fractions that were drawn one by one would give the second 375.
     assert!(
-        counts.iter().zip([250, 250, 500]).all(|(it, mean)| it.abs_diff(mean) < 80),
+        counts.iter().zip([250, 250, 500]).all(|(count, mean)| count.abs_diff(mean) < 80),
         "{counts:?}"
     );
 

@@ -28,7 +28,8 @@ impl Browser {
                 .await
                 .unwrap();
             assert_eq!(reply.status, 200);
-            for cookie in reply.headers.get("set-cookie").iter().flat_map(|it| it.split(',')) {
+            for cookie in reply.headers.get("set-cookie").iter().flat_map(|value| value.split(','))
+            {
                 let (name, value) = cookie.split(';').next().unwrap().split_once('=').unwrap();
                 self.cookies.insert(name.to_owned(), value.to_owned());
             }

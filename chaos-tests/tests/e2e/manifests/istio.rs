@@ -28,7 +28,7 @@ pub fn workload(name: &str, labels: &str, backend: &Echo) -> String {
     istio("WorkloadEntry", name, &spec)
 }
 
-/// Has the port 80, named `http`, and the workloads whose label `app` is its name.
+/// A Service with port 80, named `http`, that selects the workloads whose label `app` is its name.
 pub fn selecting_service(name: &str) -> String {
     let spec = json!({"selector": {"app": name.rsplit('/').next()}, "ports": [{"name": "http", "port": 80}]});
     object("v1", "Service", name, json!({"spec": spec}))
@@ -77,14 +77,14 @@ fn bookinfo(port: u16, v2: &Echo, v3: &Echo) -> Vec<String> {
 /// The reason and message of each condition that is a fault.
 async fn faults(world: &World, id: &str) -> Vec<String> {
     let object = world.get(id).await;
-    let is_fault = |it: &&Value| {
-        ["Accepted", "ResolvedRefs", "Programmed"].contains(&it["type"].as_str().unwrap())
-            != (it["status"] == "True")
+    let is_fault = |condition: &&Value| {
+        ["Accepted", "ResolvedRefs", "Programmed"].contains(&condition["type"].as_str().unwrap())
+            != (condition["status"] == "True")
     };
     let faults = items(&object["status"]["conditions"]).iter().filter(is_fault);
     faults
-        .map(|it| {
-            format!("{}: {}", it["reason"].as_str().unwrap(), it["message"].as_str().unwrap())
+        .map(|fault| {
+            format!("{}: {}", fault["reason"].as_str().unwrap(), fault["message"].as_str().unwrap())
         })
         .collect()
 }
@@ -101,7 +101,8 @@ async fn the_reference_example_splits_rewrites_retries_and_times_out() {
     call("/reviews").until("v3").await;
     assert_eq!(
         envoy.clusters().await,
-        ["v2", "v3"].map(|it| format!("outbound|9080|{it}|reviews.default.svc.cluster.local"))
+        ["v2", "v3"]
+            .map(|subset| format!("outbound|9080|{subset}|reviews.default.svc.cluster.local"))
     );
 
     for _ in 0..400 {
@@ -141,10 +142,10 @@ async fn status_names_each_piece_that_the_reference_example_lacks() {
     let lacks = async |file: &str, expected: &[&str]| {
         world.apply(file).await;
         let mut found = faults(&world, REVIEWS).await;
-        found.retain(|it| !it.starts_with("DoubledSlash"));
+        found.retain(|fault| !fault.starts_with("DoubledSlash"));
         assert!(
             found.len() == expected.len()
-                && found.iter().zip(expected).all(|(it, part)| it.contains(part)),
+                && found.iter().zip(expected).all(|(fault, part)| fault.contains(part)),
             "{found:#?}"
         );
     };
@@ -214,7 +215,7 @@ async fn subsets_are_renamed_and_relabelled_under_load() {
         world.apply(&routed(subset, version)).await;
         load.wait_for_backend(version).await;
     }
-    load.stop().await.assert_flawless(&["a", "b"]);
+    load.stop().await.assert_no_failures(&["a", "b"]);
     assert_eq!(envoy.rejections().await, 0);
 }
 
@@ -390,10 +391,10 @@ async fn a_file_that_a_proxy_lacks_keeps_no_other_certificate_from_it() {
     };
     let (servers, identity) = (names.map(server), authority.issue(&["*.example.com"]));
     let secrets = names.map(|name| tls_secret(&format!("default/{name}"), &identity)).concat();
-    let gateway = edge(&servers.each_ref().map(|it| (port, "HTTPS", it.as_str())));
+    let gateway = edge(&servers.each_ref().map(|server| (port, "HTTPS", server.as_str())));
     world.apply(&(gateway + &secrets + &at_edge("http: [{directResponse: {status: 204}}]"))).await;
     let builder = Envoy::builder(Mode::Delta, "edge", &world.cluster.xds_addrs());
-    let _envoy = builder.bootstrap_flag(INGRESS).patient().start().await;
+    let _envoy = builder.bootstrap_flag(INGRESS).without_timeouts().start().await;
     for (name, outcome) in [("a", "204"), ("c", "204"), ("d", "204"), ("f", "204"), ("b", "closed")]
     {
         let host = format!("{name}.example.com");

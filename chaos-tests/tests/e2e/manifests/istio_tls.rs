@@ -146,7 +146,7 @@ async fn a_reused_connection_never_gets_another_servers_answer() {
             ("c.example.org", "c.example.org", "closed"),
         ] {
             let answer = call(name, host).send().await.map_or("closed".to_owned(), |reply| {
-                reply.seen.map_or(reply.status.to_string(), |it| it.headers["x-site"].clone())
+                reply.seen.map_or(reply.status.to_string(), |seen| seen.headers["x-site"].clone())
             });
             assert_eq!(answer, expected, "{host} by way of {name}");
         }

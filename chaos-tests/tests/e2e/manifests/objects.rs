@@ -16,19 +16,19 @@ pub fn object(api_version: &str, kind: &str, name: &str, fields: Value) -> Strin
     format!("---\n{object}\n")
 }
 
-/// Of the Gateway API. `spec` is YAML.
+/// A Gateway API object. `spec` is YAML.
 pub fn api(kind: &str, name: &str, spec: &str) -> String {
     let spec: Value =
         serde_saphyr::from_str(spec).unwrap_or_else(|error| panic!("{error}\n{spec}"));
     object(GATEWAY_API, kind, name, json!({"spec": spec}))
 }
 
-/// Named `chancery`.
+/// The GatewayClass `chancery`.
 pub fn gateway_class() -> String {
     api("GatewayClass", "chancery", "controllerName: chancery/gateway-controller")
 }
 
-/// Of the class `chancery`, on 127.0.0.1. `rest` is YAML for the other fields of its spec.
+/// A Gateway of the class `chancery`, on 127.0.0.1. `rest` is YAML for the other fields of its spec.
 pub fn gateway(name: &str, rest: &str) -> String {
     let mut spec = json!({"gatewayClassName": "chancery", "addresses": [{"value": "127.0.0.1"}]});
     json_patch::merge(&mut spec, &serde_saphyr::from_str(rest).unwrap());
@@ -41,7 +41,7 @@ pub fn service(name: &str, port: u16, backend: &Echo) -> String {
         + &endpoint_slice(name, &[("", backend)])
 }
 
-/// Has its Service's name, and one endpoint, 127.0.0.1, at which each named port leads to its backend.
+/// An EndpointSlice named after its Service. Its one endpoint is 127.0.0.1, where each port leads to its backend.
 pub fn endpoint_slice(service: &str, ports: &[(&str, &Echo)]) -> String {
     let ports =
         ports.iter().map(|(name, backend)| json!({"name": name, "port": backend.addr.port()}));

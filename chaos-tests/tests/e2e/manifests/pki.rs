@@ -11,7 +11,7 @@ use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-/// The same as the product's, so that no other library is built.
+/// The crypto provider that Chancery uses, so that no other library is built.
 #[allow(deprecated)]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
@@ -19,7 +19,7 @@ pub fn provider() -> Arc<CryptoProvider> {
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
-/// In PEM.
+/// A certificate and its key, in PEM.
 #[derive(Clone)]
 pub struct Identity {
     pub chain: String,
@@ -38,19 +38,19 @@ impl Authority {
         self.0.pem()
     }
 
-    /// For DNS names and URIs. It serves a client as well as a server.
+    /// Issues a certificate for DNS names and URIs, which a client or a server can use.
     pub fn issue(&self, names: &[&str]) -> Identity {
         self.sign(CertificateParams::default(), names)
     }
 
-    /// Valid until the start of a year.
+    /// Issues a certificate that expires at the start of `year`.
     pub fn issue_until(&self, names: &[&str], year: i32) -> Identity {
         let mut params = CertificateParams::default();
         params.not_after = date_time_ymd(year, 1, 1);
         self.sign(params, names)
     }
 
-    /// With a list in PEM that revokes it, and that is current until the start of a year.
+    /// Issues a certificate, and a revocation list in PEM that revokes it and expires at the start of `year`.
     pub fn issue_revoked(&self, names: &[&str], year: i32) -> (Identity, String) {
         let (mut params, since) = (CertificateParams::default(), date_time_ymd(2000, 1, 1));
         params.serial_number = Some(7.into());

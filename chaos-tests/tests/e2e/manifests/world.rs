@@ -24,17 +24,17 @@ impl World {
         )
     }
 
-    /// All the objects of a file.
+    /// Deletes all the objects of a file.
     pub async fn delete_all(&self, file: &str) -> ManifestsWritten {
         delivered(self.cluster.rest().post(&waiting("/v1/manifests/delete"), file).await.parse())
     }
 
-    /// With its status.
+    /// Reads an object with its status.
     pub async fn get(&self, id: &str) -> Value {
         self.cluster.rest().get(&format!("/v1/manifests/{id}")).await.json()
     }
 
-    /// Such as `False RefNotPermitted`, or `absent`: from its first parent or ancestor, or else from its own.
+    /// A condition, such as `False RefNotPermitted` or `absent`, of the first parent or ancestor, or else of the object.
     pub async fn condition(&self, id: &str, r#type: &str) -> String {
         let status = self.get(id).await["status"].take();
         let places = [&status["parents"][0], &status["ancestors"][0], &status];
@@ -49,7 +49,7 @@ impl World {
     pub async fn proxy(&self, flavor: impl Into<Flavor>, role: &str) -> Envoy {
         let id = role.trim_start_matches('-').replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let builder = Envoy::builder(flavor, &id, &self.cluster.xds_addrs()).bootstrap_flag(role);
-        let envoy = builder.patient().start().await;
+        let envoy = builder.without_timeouts().start().await;
         self.cluster.rest().wait_until_synced(&id).await;
         envoy
     }
@@ -57,10 +57,10 @@ impl World {
 
 /// `place` is a status, or one of its parents, ancestors or listeners.
 pub fn condition_in<'a>(place: &'a Value, r#type: &str) -> Option<&'a Value> {
-    items(&place["conditions"]).iter().find(|it| it["type"] == r#type)
+    items(&place["conditions"]).iter().find(|condition| condition["type"] == r#type)
 }
 
-/// Empty for anything but a list.
+/// The items of a JSON list; none for any other value.
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }

@@ -1,11 +1,11 @@
-//! A config source that is spelt anew makes Envoy wait for a resource that it has been sent already.
+//! Any change to a config source makes Envoy wait again for a resource that it has been sent already.
 
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::xds::{EXTENSION, SCOPED_ROUTES};
 use chancery_chaos_tests::*;
 use serde_json::{Value, json};
 
-on_both_envoys!(whatever_is_named_comes_again);
+on_both_envoys!(resources_are_resent_when_their_config_source_changes);
 
 const MUTATION: &str = "envoy.extensions.filters.http.header_mutation.v3.HeaderMutation";
 
@@ -21,7 +21,7 @@ impl Site {
     /// Draining listeners keep their subscriptions, so each `round` has names of its own.
     fn snapshot(&self, round: &str, source: &Value, service: &str) -> Value {
         let [outer, inner, down, up, key] =
-            ["outer", "inner", "down", "up", "key"].map(|it| format!("{it}-{round}"));
+            ["outer", "inner", "down", "up", "key"].map(|name| format!("{name}-{round}"));
         let discovered = |name: &str| json!({"name": name, "config_discovery": {"config_source": source, "type_urls": [type_url(MUTATION)]}});
         let filter =
             |name: &str| with(extension(name, MUTATION, json!({})), json!({"@type": EXTENSION}));
@@ -70,7 +70,7 @@ impl Site {
     }
 }
 
-async fn whatever_is_named_comes_again(flavor: Flavor) {
+async fn resources_are_resent_when_their_config_source_changes(flavor: Flavor) {
     let cluster = Cluster::one().await;
     let (backend, certificate) = (Backend::http1("a").await, Certificate::new("test"));
     let site =
@@ -80,7 +80,7 @@ async fn whatever_is_named_comes_again(flavor: Flavor) {
     let rest = cluster.rest();
     rest.apply("edge", site.snapshot("1", &spelt("V3", "0s"), "one")).await;
     let relay = Relay::to(cluster[0].xds).await;
-    let envoy = Envoy::builder(flavor, "edge", &[relay.addr]).patient().start().await;
+    let envoy = Envoy::builder(flavor, "edge", &[relay.addr]).without_timeouts().start().await;
     wait_for_backend(site.ports[0], "a").await;
 
     let serves_once_synced = async |version: u64| {

@@ -6,7 +6,10 @@ use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::*;
 use serde_json::json;
 
-in_both_modes!(it_gets_the_last_accepted_version, it_takes_the_version_once_it_can);
+in_both_modes!(
+    a_starting_proxy_gets_the_last_accepted_version,
+    a_starting_proxy_takes_a_rejected_version_once_it_can
+);
 
 async fn wait_for_marks(cluster: &Cluster, expected: &[u64]) {
     eventually_eq("the marked versions", expected, async || {
@@ -28,7 +31,7 @@ async fn assert_fell_back(cluster: &Cluster, port: u16, words: &str) {
     assert_eq!((delivery.synced, delivery.rejected[0].id.as_str()), (0, "edge"));
 }
 
-async fn it_gets_the_last_accepted_version(flavor: Flavor) {
+async fn a_starting_proxy_gets_the_last_accepted_version(flavor: Flavor) {
     let (mut cluster, port) = (Cluster::one().await, free_port());
     let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
     let xds = cluster.xds_addrs();
@@ -62,7 +65,7 @@ async fn it_gets_the_last_accepted_version(flavor: Flavor) {
         wait_for_marks(&cluster, marked).await;
     }
 
-    // A replica knows the way back after its own restart, too.
+    // A replica still knows the last accepted version after its own restart.
     drop(envoy);
     cluster[0].kill();
     cluster[0].restart().await;
@@ -77,10 +80,10 @@ async fn it_gets_the_last_accepted_version(flavor: Flavor) {
     assert_eq!(rollback.success().parse::<SnapshotWritten>().restored_version, Some(1));
     cluster.rest().apply("edge", site(port, "new", &b)).await;
     load.wait_for_backend("b").await;
-    load.stop().await.assert_flawless(&["a", "b"]);
+    load.stop().await.assert_no_failures(&["a", "b"]);
 }
 
-async fn it_takes_the_version_once_it_can(flavor: Flavor) {
+async fn a_starting_proxy_takes_a_rejected_version_once_it_can(flavor: Flavor) {
     let (cluster, port) = (Cluster::one().await, free_port());
     let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
     cluster.rest().apply("edge", site(port, "old", &a)).await;

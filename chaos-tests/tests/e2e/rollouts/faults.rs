@@ -18,7 +18,7 @@ use super::{ROLLOUT, until};
 const STAY: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Debug, Default)]
-struct Diary {
+struct ProxyLog {
     /// Whether each response held the staged content, and its revision.
     accepted: Vec<(bool, u64)>,
     /// How often a replica has said that it is behind this proxy.
@@ -30,7 +30,7 @@ fn version(mark: &str) -> Value {
 }
 
 /// Accepts everything, and moves on to the next replica with what it holds.
-async fn hop(id: String, mode: Mode, replicas: Vec<SocketAddr>, diary: Arc<Mutex<Diary>>) {
+async fn hop(id: String, mode: Mode, replicas: Vec<SocketAddr>, log: Arc<Mutex<ProxyLog>>) {
     let mut earlier = None;
     for replica in replicas.iter().cycle() {
         let channel = Endpoint::from_shared(format!("http://{replica}")).unwrap().connect_lazy();
@@ -43,15 +43,14 @@ async fn hop(id: String, mode: Mode, replicas: Vec<SocketAddr>, diary: Arc<Mutex
         while let Some(next) =
             client.try_next_within(leaves.saturating_duration_since(Instant::now())).await
         {
-            let mut diary = diary.lock().unwrap();
-            let Ok(response) = next.inspect_err(|it| {
-                diary.turned_away += usize::from(it.message().contains("is behind"))
+            let mut log = log.lock().unwrap();
+            let Ok(response) = next.inspect_err(|status| {
+                log.turned_away += usize::from(status.message().contains("is behind"))
             }) else {
                 break;
             };
-            let is_staged = response.resources["c"].body.windows(6).any(|it| it == b"staged");
-            diary
-                .accepted
+            let is_staged = response.resources["c"].body.windows(6).any(|bytes| bytes == b"staged");
+            log.accepted
                 .push((is_staged, response.version.split('-').nth(1).unwrap().parse().unwrap()));
             client.ack(&response);
         }
@@ -64,23 +63,24 @@ async fn hop(id: String, mode: Mode, replicas: Vec<SocketAddr>, diary: Arc<Mutex
 async fn no_proxy_goes_backwards_or_gets_a_version_before_its_wave() {
     let mut cluster = Cluster::three().await;
     cluster.rest().apply("edge", version("good")).await;
-    let (mut tasks, diaries) = (JoinSet::new(), [(); 8].map(|()| Arc::<Mutex<Diary>>::default()));
-    for (n, diary) in diaries.iter().enumerate() {
+    let (mut tasks, logs) = (JoinSet::new(), [(); 8].map(|()| Arc::<Mutex<ProxyLog>>::default()));
+    for (n, log) in logs.iter().enumerate() {
         let mut replicas = cluster.xds_addrs();
         replicas.rotate_left(n % 3);
-        tasks.spawn(hop(n.to_string(), [Mode::Sotw, Mode::Delta][n % 2], replicas, diary.clone()));
+        tasks.spawn(hop(n.to_string(), [Mode::Sotw, Mode::Delta][n % 2], replicas, log.clone()));
     }
-    let diary = |n: usize| diaries[n].lock().unwrap().clone();
+    let log = |n: usize| logs[n].lock().unwrap().clone();
     let hold = async |proxies: &[usize], is_staged: bool| {
-        let holds = |n: &usize| diary(*n).accepted.last().is_some_and(|it| it.0 == is_staged);
+        let holds =
+            |n: &usize| log(*n).accepted.last().is_some_and(|&(staged, _)| staged == is_staged);
         eventually("the proxies hold their version", async || proxies.iter().all(holds)).await;
     };
     // Leaves only replica c, as it was when it died, until it has turned these proxies away.
-    let tempt = async |cluster: &mut Cluster, proxies: &[usize]| {
+    let offer_stale_replica = async |cluster: &mut Cluster, proxies: &[usize]| {
         (0..2).for_each(|n| cluster[n].kill());
-        let before: Vec<_> = proxies.iter().map(|n| diary(*n).turned_away).collect();
+        let before: Vec<_> = proxies.iter().map(|n| log(*n).turned_away).collect();
         cluster[2].restart().await;
-        let all = || proxies.iter().zip(&before).all(|(n, before)| diary(*n).turned_away > *before);
+        let all = || proxies.iter().zip(&before).all(|(n, before)| log(*n).turned_away > *before);
         eventually("the stale replica turns them away", async || all()).await;
         cluster.restart_all().await;
     };
@@ -99,7 +99,7 @@ async fn no_proxy_goes_backwards_or_gets_a_version_before_its_wave() {
     let rollout = until(cluster.rest(), "the second wave opens", |rollout| rollout.wave == 2).await;
     let touched = [members(&rollout, 0), members(&rollout, 1)].concat();
     hold(&touched, true).await;
-    tempt(&mut cluster, &members(&rollout, 1)).await;
+    offer_stale_replica(&mut cluster, &members(&rollout, 1)).await;
 
     until(&cluster[2].rest, "the rollout goes on", |rollout| {
         rollout.wave == 2 && rollout.state == RolloutState::Running
@@ -109,13 +109,13 @@ async fn no_proxy_goes_backwards_or_gets_a_version_before_its_wave() {
     cluster.leader().await;
     cluster.rest().post(&format!("{ROLLOUT}/abort"), "").await.ok();
     hold(&touched, false).await;
-    tempt(&mut cluster, &touched).await;
+    offer_stale_replica(&mut cluster, &touched).await;
 
     assert!(tasks.try_join_next().is_none() && (2..=5).contains(&touched.len()), "{rollout:#?}");
-    for n in 0..diaries.len() {
-        let Diary { accepted, .. } = diary(n);
-        assert!(accepted.is_sorted_by_key(|it| it.1), "{n}: {accepted:?}");
-        let mut contents: Vec<_> = accepted.iter().map(|it| it.0).collect();
+    for n in 0..logs.len() {
+        let ProxyLog { accepted, .. } = log(n);
+        assert!(accepted.is_sorted_by_key(|&(_, revision)| revision), "{n}: {accepted:?}");
+        let mut contents: Vec<_> = accepted.iter().map(|&(is_staged, _)| is_staged).collect();
         contents.dedup();
         let expected = if touched.contains(&n) { &[false, true, false][..] } else { &[false] };
         assert_eq!(contents, expected, "{n}: {accepted:?}");

@@ -128,7 +128,7 @@ async fn an_operator_takes_a_paused_rollout_through_a_region_and_a_freeze() {
     rest.apply("edge", version("old")).await;
     let mut envoys = Vec::new();
     for region in ["eu", "us"] {
-        let builder = Envoy::builder(Mode::Delta, region, &cluster.xds_addrs()).patient();
+        let builder = Envoy::builder(Mode::Delta, region, &cluster.xds_addrs()).without_timeouts();
         envoys.push(builder.node_cluster("edge").region(region).start().await);
         rest.wait_until_synced(region).await;
     }
@@ -137,7 +137,7 @@ async fn an_operator_takes_a_paused_rollout_through_a_region_and_a_freeze() {
     until(rest, "the region bakes", |rollout| rollout.waves[0].state == WaveState::Baking).await;
     assert_eq!(
         [envoys[0].clusters().await, envoys[1].clusters().await]
-            .map(|it| it.contains(&"new".into())),
+            .map(|clusters| clusters.contains(&"new".into())),
         [false, true]
     );
     assert!(run("rollout pause edge").await.success().stdout.contains("paused"));

@@ -40,7 +40,7 @@ async fn a_wave_takes_processes_and_keeps_them_when_they_move() {
     cluster.rest().put("/v1/snapshots/edge?rollout=1&bake=1h", bad).await.ok();
     let rollout = ended(cluster.rest()).await;
     assert_eq!(rollout.cause.as_deref(), Some("errors"), "{rollout:#?}");
-    assert_eq!(fleet.iter().filter(|(load, _)| load.tally().failed() > 0).count(), 1);
+    assert_eq!(fleet.iter().filter(|(load, _)| load.stats().failed() > 0).count(), 1);
     eventually_eq("the Envoys with the bad version", 0, &touched).await;
 
     let good = version(&[route("/", "two")], &[("two", &[a.addr])]);

@@ -22,13 +22,17 @@ async fn a_wait_accounts_for_every_process_whichever_replica_is_asked() {
     const SOON: &str = "--snapshot edge --timeout 1s";
     const IN_TIME: &str = "--snapshot edge --timeout 60s --min-proxies 2";
     let mut cluster = Cluster::three().await;
-    let (leader, doomed) = (cluster.leader().await, cluster.follower().await);
-    let third = 3 - leader - doomed;
-    let relay = Relay::to(cluster[doomed].xds).await;
+    let (leader, victim) = (cluster.leader().await, cluster.follower().await);
+    let third = 3 - leader - victim;
+    let relay = Relay::to(cluster[victim].xds).await;
     let mut envoys = Vec::new();
     for (mode, xds) in [(Mode::Sotw, cluster[leader].xds), (Mode::Delta, relay.addr)] {
         envoys.push(
-            Envoy::builder(mode, "twin", &[xds]).node_cluster("edge").patient().start().await,
+            Envoy::builder(mode, "twin", &[xds])
+                .node_cluster("edge")
+                .without_timeouts()
+                .start()
+                .await,
         );
     }
     let both = apply(&cluster[third], "one", IN_TIME).await.success();
@@ -46,7 +50,7 @@ async fn a_wait_accounts_for_every_process_whichever_replica_is_asked() {
     apply(&cluster[third], "two", IN_TIME).await.success();
     eventually_eq("the streams found stale", 1, async || {
         let series = r#"chancery_xds_streams_dismissed_total{reason="superseded"}"#;
-        cluster[doomed].rest.metric(series).await
+        cluster[victim].rest.metric(series).await
     })
     .await;
     assert_eq!(counts(&cluster[leader]).await["all"]["synced"], 2);
@@ -55,19 +59,19 @@ async fn a_wait_accounts_for_every_process_whichever_replica_is_asked() {
         let output = apply(replica, "three", SOON).await.expect_code(3);
         assert!(output.stderr.contains("on no replica that answers: twin"), "{output:?}");
     };
-    cluster[doomed].freeze();
+    cluster[victim].freeze();
     for asked in [leader, third] {
         fails_at(&cluster[asked]).await;
     }
-    let (silent, name) = (counts(&cluster[third]).await, &cluster[doomed].name);
+    let (silent, name) = (counts(&cluster[third]).await, &cluster[victim].name);
     assert_eq!([&silent["all"]["unknown"], &silent["last_had"][name]], [1, 1], "{silent}");
-    cluster[doomed].kill();
+    cluster[victim].kill();
     relay.cut();
-    cluster[doomed].restart().await;
-    fails_at(&cluster[doomed]).await;
+    cluster[victim].restart().await;
+    fails_at(&cluster[victim]).await;
 
     relay.redirect(cluster[third].xds);
-    let output = apply(&cluster[doomed], "three", &format!("{IN_TIME} -o json")).await.success();
+    let output = apply(&cluster[victim], "three", &format!("{IN_TIME} -o json")).await.success();
     let delivery = output.parse::<SnapshotWritten>().delivery.unwrap();
     assert_eq!((delivery.live, delivery.synced), (true, 2));
     for envoy in envoys {

@@ -15,13 +15,13 @@ const FILES: [&str; 3] = ["proxy-edge.pem", "proxy-edge.key", "ca.pem"];
 
 /// A replica behind a relay, and a proxy's files laid out as Kubernetes mounts a Secret.
 struct Renewal {
-    cluster: Secured,
+    cluster: TlsCluster,
     relay: Relay,
 }
 
 impl Renewal {
     async fn start() -> Renewal {
-        let cluster = Secured::start(&["a"]).await;
+        let cluster = TlsCluster::start(&["a"]).await;
         let renewal = Renewal { relay: Relay::to(cluster.xds[0]).await, cluster };
         renewal.mount("first");
         for file in FILES {

@@ -35,17 +35,17 @@ async fn a_backend_without_hosts_shows_in_status_while_it_lasts() {
     let api = replica().await;
     let applied = apply(&api, gateway() + &route("shop/cart", "/") + &service("shop/cart")).await;
     assert!(warns(&applied, &["cart"]), "{applied}");
-    let vacancy = async || {
+    let no_endpoints = async || {
         let route = get(&api, "httproute/shop/cart").await;
         let conditions = route["status"]["parents"][0]["conditions"].as_array().unwrap();
-        conditions.iter().find(|it| it["type"] == "NoEndpoints").cloned()
+        conditions.iter().find(|condition| condition["type"] == "NoEndpoints").cloned()
     };
-    let condition = vacancy().await.unwrap();
+    let condition = no_endpoints().await.unwrap();
     assert!(condition["observedGeneration"] == 1 && condition["lastTransitionTime"].is_string());
     apply(&api, slice("shop/cart", [1])).await;
-    assert_eq!(vacancy().await, None);
+    assert_eq!(no_endpoints().await, None);
     apply(&api, slice("shop/cart", [])).await;
-    assert!(vacancy().await.is_some());
+    assert!(no_endpoints().await.is_some());
 }
 
 #[tokio::test]

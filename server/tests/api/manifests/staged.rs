@@ -56,19 +56,19 @@ async fn a_service_that_only_the_last_good_version_uses_is_in_use() {
 async fn only_the_objects_of_a_rollout_wait_for_it_or_fail_with_it() {
     let api = replica().await;
     apply(&api, shop()).await;
-    let standing = async |file: String| {
+    let staged_and_undone = async |file: String| {
         let snapshot = apply(&api, file).await["snapshots"][0].take();
         assert!(snapshot.is_object());
         (snapshot["staged"] == true, snapshot["undone"].is_string())
     };
     let (new, old) = (|| route("bank/pay", "/pay"), shop);
     api.post(STAGED, new()).expect(200).await;
-    assert_eq!([standing(new()).await, standing(old()).await], [(true, false), (false, false)]);
+    assert_eq!([staged_and_undone(new()).await, staged_and_undone(old()).await], [(true, false), (false, false)]);
     api.post(&format!("{EDGE}/rollout/abort"), "").expect(200).await;
-    assert_eq!([standing(new()).await, standing(old()).await], [(false, true), (false, false)]);
+    assert_eq!([staged_and_undone(new()).await, staged_and_undone(old()).await], [(false, true), (false, false)]);
     // It takes the undone route along.
     apply(&api, route("shop/more", "/more")).await;
-    assert_eq!([standing(new()).await, standing(old()).await], [(true, false), (false, false)]);
+    assert_eq!([staged_and_undone(new()).await, staged_and_undone(old()).await], [(true, false), (false, false)]);
 }
 
 #[tokio::test]

@@ -10,32 +10,32 @@ mod socket_updates;
 use chancery_chaos_tests::*;
 use serde_json::{Value, json};
 
-use reference_envoy::Judge;
+use reference_envoy::ReferenceEnvoy;
 
-/// Of random combinations. Each change is also tried alone.
+/// The number of random combinations of changes. Each change is also tried alone.
 const CASES: u64 = 200;
-/// What regular expressions are made of, right and wrong.
+/// Valid and invalid pieces, from which random regular expressions are made.
 const PIECES: &str = r"a / . * + ? *? | ( ( ) ) (?: (?P<n>x) (?= (?<! [ ] [a-z] [z-a] [^/] [\w-.] { } {2} {2,1} {1001} {id} ^ $ \d \. \1 \h \Q \\";
 
-struct Rig {
+struct Fixture {
     cluster: Cluster,
     backend: Backend,
-    judges: [Judge; 2],
+    envoys: [ReferenceEnvoy; 2],
     disagreements: Vec<String>,
     /// How many cases were taken, and how many refused.
-    tally: [usize; 2],
+    counts: [usize; 2],
 }
 
-impl Rig {
-    async fn start() -> Rig {
+impl Fixture {
+    async fn start() -> Fixture {
         let (cluster, backend) = (Cluster::one().await, Backend::http2("app").await);
         let certificate = Certificate::new("a.test");
         cluster.scratch.write("chain.pem", certificate.chain);
         cluster.scratch.write("key.pem", certificate.key);
         cluster.scratch.write("none.json", r#"{"resources": []}"#);
-        let start = |release| Judge::start(release, &cluster, &backend);
-        let judges = tokio::join!(start(Release::Newest), start(Release::Oldest)).into();
-        Rig { cluster, backend, judges, disagreements: Vec::new(), tally: [0; 2] }
+        let start = |release| ReferenceEnvoy::start(release, &cluster, &backend);
+        let envoys = tokio::join!(start(Release::Newest), start(Release::Oldest)).into();
+        Fixture { cluster, backend, envoys, disagreements: Vec::new(), counts: [0; 2] }
     }
 
     /// A file's base, and each of its changes with the place where it applies.
@@ -54,7 +54,7 @@ impl Rig {
     }
 
     async fn compare(&mut self, service: &str, base: &Value, changes: &[&(String, Value)]) {
-        let name = format!("r{}", self.tally.iter().sum::<usize>());
+        let name = format!("r{}", self.counts.iter().sum::<usize>());
         let mut resource = config::with(base.clone(), json!({"name": name}));
         for (place, patch) in changes {
             // An earlier change may have taken the place away.
@@ -65,13 +65,13 @@ impl Rig {
         let file = json!({"resources": [resource], "external_clusters": ["app"]});
         let (reply, newest, oldest) = tokio::join!(
             async { self.cluster.rest().put("/v1/snapshots/edge?dry_run=true", &file).await },
-            self.judges[0].rejects(service, &file["resources"]),
-            self.judges[1].rejects(service, &file["resources"]),
+            self.envoys[0].rejects(service, &file["resources"]),
+            self.envoys[1].rejects(service, &file["resources"]),
         );
         assert!(reply.is_ok() || reply.status == 422, "{}", reply.text);
-        self.tally[usize::from(!reply.is_ok())] += 1;
+        self.counts[usize::from(!reply.is_ok())] += 1;
         if reply.is_ok() == (newest && oldest) {
-            let why = if newest { self.judges[0].last_complaint() } else { reply.text };
+            let why = if newest { self.envoys[0].last_rejection() } else { reply.text };
             let rejects = format!("the newest rejects: {newest}; the oldest: {oldest}");
             self.disagreements.push(format!("{}\n  {rejects}\n  {why}", json!(changes)));
         }
@@ -81,11 +81,11 @@ impl Rig {
         let (base, changes) = self.read(file);
         let mut taken = Vec::new();
         for change in &changes {
-            let before = self.tally[0];
+            let before = self.counts[0];
             self.compare(service, &base, &[change]).await;
-            taken.extend((self.tally[0] > before).then_some(change));
+            taken.extend((self.counts[0] > before).then_some(change));
         }
-        // Mostly of changes that are right alone, since one fault hides another.
+        // A combination has mostly changes that are valid alone, since one fault hides another.
         for mut random in seeds() {
             let mut chosen = vec![&changes[random.usize(..changes.len())]];
             chosen.extend((0..random.usize(1..4)).map(|_| taken[random.usize(..taken.len())]));
@@ -95,37 +95,37 @@ impl Rig {
     }
 
     fn finish(self) {
-        println!("{} taken, {} refused", self.tally[0], self.tally[1]);
+        println!("{} taken, {} refused", self.counts[0], self.counts[1]);
         assert!(self.disagreements.is_empty(), "{}", self.disagreements.join("\n"));
-        assert!(self.tally.iter().all(|count| *count >= 50), "{:?}", self.tally);
+        assert!(self.counts.iter().all(|count| *count >= 50), "{:?}", self.counts);
     }
 }
 
 fn seeds() -> impl Iterator<Item = fastrand::Rng> {
-    let count = std::env::var("CHANCERY_VERDICT_CASES").map_or(CASES, |it| it.parse().unwrap());
+    let count = std::env::var("CHANCERY_VERDICT_CASES").map_or(CASES, |text| text.parse().unwrap());
     (0..count).map(fastrand::Rng::with_seed)
 }
 
 #[tokio::test]
 async fn listeners_and_routes() {
-    let mut rig = Rig::start().await;
-    rig.compare_all("lds", "listeners.yaml").await;
+    let mut fixture = Fixture::start().await;
+    fixture.compare_all("lds", "listeners.yaml").await;
 
-    let (base, pieces) = (rig.read("listeners.yaml").0, Vec::from_iter(PIECES.split(' ')));
+    let (base, pieces) = (fixture.read("listeners.yaml").0, Vec::from_iter(PIECES.split(' ')));
     let place =
         "/filter_chains/0/filters/0/typed_config/route_config/virtual_hosts/0/routes/0/match";
     for mut random in seeds().step_by(2) {
         let regex: String =
             (0..random.usize(1..5)).map(|_| pieces[random.usize(..pieces.len())]).collect();
         let patch = json!({"prefix": null, "safe_regex": {"regex": regex}});
-        rig.compare("lds", &base, &[&(place.to_owned(), patch)]).await;
+        fixture.compare("lds", &base, &[&(place.to_owned(), patch)]).await;
     }
-    rig.finish();
+    fixture.finish();
 }
 
 #[tokio::test]
 async fn clusters() {
-    let mut rig = Rig::start().await;
-    rig.compare_all("cds", "clusters.yaml").await;
-    rig.finish();
+    let mut fixture = Fixture::start().await;
+    fixture.compare_all("cds", "clusters.yaml").await;
+    fixture.finish();
 }

@@ -1,16 +1,16 @@
-//! An Envoy that says what it thinks of resources.
+//! An Envoy that reads resources from files, to show whether it accepts them.
 
 use chancery_chaos_tests::*;
 use serde_json::{Value, json};
 
-pub struct Judge {
+pub struct ReferenceEnvoy {
     envoy: Envoy,
     files: Scratch,
 }
 
-impl Judge {
+impl ReferenceEnvoy {
     /// Its bootstrap has a cluster `app`.
-    pub async fn start(release: Release, cluster: &Cluster, app: &Backend) -> Judge {
+    pub async fn start(release: Release, cluster: &Cluster, app: &Backend) -> ReferenceEnvoy {
         let files = Scratch::new();
         let source = |name| json!({"path_config_source": {"path": files.write(name, "{}")}});
         let sources = json!({"lds_config": source("lds.json"), "cds_config": source("cds.json")});
@@ -32,10 +32,10 @@ impl Judge {
                 .start()
                 .await;
         eventually("Envoy is ready", async || envoy.admin.get("/ready").await.is_ok()).await;
-        Judge { envoy, files }
+        ReferenceEnvoy { envoy, files }
     }
 
-    /// Replaces all that it has from `lds` or `cds`.
+    /// Replaces all of Envoy's resources of `lds` or `cds`, and returns whether it rejects them.
     pub async fn rejects(&self, service: &str, resources: &Value) -> bool {
         let before = self.updates(service).await;
         let next = self.files.write("next.json", json!({"resources": resources}).to_string());
@@ -47,16 +47,17 @@ impl Judge {
         after[0] == before[0]
     }
 
-    pub fn last_complaint(&self) -> String {
+    pub fn last_rejection(&self) -> String {
         let log = self.envoy.log();
         log.lines().rfind(|line| line.contains("config update")).unwrap_or_default().to_owned()
     }
 
-    /// How many it has taken, and how many not.
+    /// How many updates Envoy has accepted, and how many it has rejected.
     async fn updates(&self, service: &str) -> [u64; 2] {
         let stats = self.envoy.stats(&format!("{service}.update_")).await;
-        let count =
-            |end: &str| stats.iter().filter(|it| it.0.ends_with(end)).map(|it| it.1).sum::<u64>();
+        let count = |end: &str| -> u64 {
+            stats.iter().filter(|(name, _)| name.ends_with(end)).map(|(_, value)| value).sum()
+        };
         [count("success"), count("rejected") + count("failure")]
     }
 }

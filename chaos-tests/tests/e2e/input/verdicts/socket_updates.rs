@@ -28,7 +28,7 @@ async fn what_a_running_envoy_rejects_is_refused_and_what_it_rebinds_is_told() {
     ];
     let (mut refused, mut rebound) = (0, 0);
     for (reuse, change) in
-        [true, false].iter().flat_map(|it| changes.iter().map(move |to| (*it, to)))
+        [true, false].iter().flat_map(|reuse| changes.iter().map(move |to| (*reuse, to)))
     {
         let port = free_port();
         let file = |listener: &Value| config::resources([listener.clone()]);
@@ -41,11 +41,12 @@ async fn what_a_running_envoy_rejects_is_refused_and_what_it_rebinds_is_told() {
             .replace("\"OTHER\"", &(!reuse).to_string());
         let after = config::with(before.clone(), serde_json::from_str(&change).unwrap());
         rest.apply("edge", file(&before)).await;
-        let held =
-            eventually("Envoy listens", async || Some(sockets(port)).filter(|it| !it.is_empty()))
-                .await;
+        let held = eventually("Envoy listens", async || {
+            Some(sockets(port)).filter(|inodes| !inodes.is_empty())
+        })
+        .await;
 
-        let look = rest.put(&format!("{PATH}?dry_run=true"), file(&after)).await;
+        let dry_run = rest.put(&format!("{PATH}?dry_run=true"), file(&after)).await;
         let counts = async || {
             (envoy.stat("listener_manager.lds.update_success").await, envoy.rejections().await)
         };
@@ -54,14 +55,14 @@ async fn what_a_running_envoy_rejects_is_refused_and_what_it_rebinds_is_told() {
         let forced: SnapshotWritten =
             rest.put(&format!("{PATH}?force=true"), file(&after)).await.parse();
         let now = eventually("Envoy has answered", async || {
-            Some(counts().await).filter(|it| *it != earlier)
+            Some(counts().await).filter(|now| *now != earlier)
         })
         .await;
-        assert_eq!(look.status == 409, now.1 > earlier.1, "{after}: {}", look.text);
-        if look.status == 409 {
+        assert_eq!(dry_run.status == 409, now.1 > earlier.1, "{after}: {}", dry_run.text);
+        if dry_run.status == 409 {
             refused += 1;
             assert!(forced.warnings.concat().contains("a running Envoy rejects"), "{forced:?}");
-            // The way back is open, although it is the same change in reverse.
+            // A rollback is allowed, although it makes the same change in reverse.
             rest.wait_for_proxy("edge", SyncState::Rejected).await;
             let back = json!({"version": forced.version - 1});
             eventually("the rollback is taken", async || {
@@ -69,7 +70,7 @@ async fn what_a_running_envoy_rejects_is_refused_and_what_it_rebinds_is_told() {
             })
             .await;
             rest.wait_until_synced("edge").await;
-        } else if look.parse::<SnapshotWritten>().diff.unwrap().rebound_listeners
+        } else if dry_run.parse::<SnapshotWritten>().diff.unwrap().rebound_listeners
             == [format!("on-{port}")]
         {
             rebound += 1;

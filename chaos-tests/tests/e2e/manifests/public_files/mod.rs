@@ -29,7 +29,7 @@ const SERVICES: [&str; 6] = [
 struct Replay {
     world: World,
     authority: Authority,
-    /// Named as their Services.
+    /// Each backend has the name of its Service.
     backends: Vec<Echo>,
     /// The port of the first backend that must get only HTTP/2.
     h2c: Echo,
@@ -46,12 +46,12 @@ async fn every_gateway_api_case_passes() {
         std::env::var_os("CHANCERY_GATEWAY_API").expect("CHANCERY_GATEWAY_API is set"),
     );
     let mut cases: Vec<_> =
-        folder.join("cases").read_dir().unwrap().map(|it| it.unwrap().path()).collect();
+        folder.join("cases").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     cases.sort();
     assert!(cases.len() >= CASES, "only {} cases are there", cases.len());
 
     let mut replay = Replay::start().await;
-    let base = replay.manifest(&folder.join("base/manifests.yaml")) + &replay.surroundings();
+    let base = replay.manifest(&folder.join("base/manifests.yaml")) + &replay.environment();
     let lasting: Vec<_> = replay.addresses.keys().cloned().collect();
     for path in cases {
         let text = std::fs::read_to_string(path.join("expect.json")).unwrap();
@@ -107,7 +107,7 @@ impl Replay {
     }
 
     /// What the cases expect of the cluster that they run in.
-    fn surroundings(&self) -> String {
+    fn environment(&self) -> String {
         let (first, others) = self.backends.split_first().unwrap();
         let names = ["example.org", "second-example.org", "unknown-example.org", "*.wildcard.org"];
         let identity = self.authority.issue(&names);
@@ -193,33 +193,42 @@ impl Replay {
             }
         }
         let place = match (&expected.parent, &expected.listener) {
-            (Some(parent), _) => items(&status["parents"]).iter().find(|it| {
-                let to = &it["parentRef"];
+            (Some(parent), _) => items(&status["parents"]).iter().find(|entry| {
+                let to = &entry["parentRef"];
                 let namespace = to.get("namespace").unwrap_or(&object["metadata"]["namespace"]);
                 let (wanted_namespace, wanted_name) = parent.split_once('/').unwrap();
                 (namespace == wanted_namespace && to["name"] == wanted_name)
                     && (to["group"] == "gateway.networking.k8s.io" && to["kind"] == "Gateway")
-                    && it["controllerName"] == CONTROLLER
+                    && entry["controllerName"] == CONTROLLER
             }),
-            (_, Some(name)) => items(&status["listeners"]).iter().find(|it| it["name"] == **name),
+            (_, Some(name)) => {
+                items(&status["listeners"]).iter().find(|listener| listener["name"] == **name)
+            }
             _ => Some(status),
         };
-        let holds = place.and_then(|it| condition_in(it, &expected.r#type)).is_some_and(|found| {
-            expected.status.as_ref().is_none_or(|it| found["status"] == **it)
-                && expected.reason.as_ref().is_none_or(|it| found["reason"] == **it)
-        });
+        let holds =
+            place.and_then(|place| condition_in(place, &expected.r#type)).is_some_and(|found| {
+                expected.status.as_ref().is_none_or(|wanted| found["status"] == **wanted)
+                    && expected.reason.as_ref().is_none_or(|wanted| found["reason"] == **wanted)
+            });
         assert!(holds, "expected {expected:?} in {status}");
     }
 
     async fn check_listener(&self, expected: &Listener, all: &[Listener]) {
         let gateway = self.world.get(&id("Gateway", &expected.gateway)).await;
         let listeners = items(&gateway["status"]["listeners"]);
-        assert_eq!(listeners.len(), all.iter().filter(|it| it.gateway == expected.gateway).count());
-        let found = listeners.iter().find(|it| it["name"] == expected.name).expect(&expected.name);
+        assert_eq!(
+            listeners.len(),
+            all.iter().filter(|listener| listener.gateway == expected.gateway).count()
+        );
+        let found = listeners
+            .iter()
+            .find(|listener| listener["name"] == expected.name)
+            .expect(&expected.name);
         assert_eq!(found["attachedRoutes"], expected.attached_routes, "{found}");
         if let Some(wanted) = &expected.supported_kinds {
             let kinds = found["supportedKinds"].as_array().unwrap();
-            let has = |wanted: &String| kinds.iter().any(|it| it["kind"] == **wanted);
+            let has = |wanted: &String| kinds.iter().any(|kind| kind["kind"] == **wanted);
             assert!(wanted.is_empty() == kinds.is_empty() && wanted.iter().all(has), "{found}");
         }
     }

@@ -52,9 +52,9 @@ impl Replay {
 
     async fn check_mirror(&self, addr: SocketAddr, request: &Request, mirror: &Mirror) {
         let name = format!("{}/{}", mirror.namespace, mirror.service);
-        let backend = self.backends.iter().find(|it| it.name == name).unwrap();
+        let backend = self.backends.iter().find(|backend| backend.name == name).unwrap();
         let copies = |tag: &String| {
-            backend.seen("").iter().filter(|it| it.headers.get(TAG) == Some(tag)).count()
+            backend.seen("").iter().filter(|seen| seen.headers.get(TAG) == Some(tag)).count()
         };
         let Some(percent) = mirror.percent else {
             let tag = self.sample(addr, request, 1).await.0;
@@ -80,7 +80,7 @@ impl Replay {
         for number in 0..size {
             let uuid = format!("{tag}-{number}");
             let reply = self.call(addr, request, &uuid).header(TAG, &tag).send().await.unwrap();
-            if let Err(error) = judge(&request.expect, &reply, &uuid) {
+            if let Err(error) = check_reply(&request.expect, &reply, &uuid) {
                 panic!("{error}\n{request:?}\n{reply:?}");
             }
             seen.extend(reply.seen);
@@ -119,7 +119,7 @@ async fn within_tries(tries: usize, request: &Request, holds: impl AsyncFn() -> 
     panic!("the shares were wrong in {tries} samples of {request:?}");
 }
 
-fn judge(expect: &Expect, reply: &Reply, uuid: &str) -> Result<()> {
+fn check_reply(expect: &Expect, reply: &Reply, uuid: &str) -> Result<()> {
     let header = |name: &str| reply.headers.get(&name.to_lowercase());
     let plain =
         |value: &String| if expect.ignore_spaces { value.replace(' ', "") } else { value.clone() };
@@ -138,19 +138,19 @@ fn judge(expect: &Expect, reply: &Reply, uuid: &str) -> Result<()> {
     if let Some(backend) = &expect.backend {
         let (namespace, service) = seen()?.backend.split_once('/').unwrap();
         let is_right = namespace == backend.namespace
-            && backend.service.as_ref().is_none_or(|it| it == service);
+            && backend.service.as_ref().is_none_or(|wanted| wanted == service);
         ensure!(is_right, "wrong backend");
     }
     if let Some(upstream) = &expect.upstream {
-        judge_upstream(upstream, seen()?, uuid)?;
+        check_upstream(upstream, seen()?, uuid)?;
     }
     if let Some(redirect) = &expect.redirect {
-        judge_location(redirect, header("location").context("no Location")?)?;
+        check_location(redirect, header("location").context("no Location")?)?;
     }
     Ok(())
 }
 
-fn judge_upstream(expected: &Upstream, seen: &Seen, uuid: &str) -> Result<()> {
+fn check_upstream(expected: &Upstream, seen: &Seen, uuid: &str) -> Result<()> {
     let header = |name: &str| seen.headers.get(&name.to_lowercase());
     ensure!(seen.method == expected.method);
     ensure!(seen.path == expected.path.replace("{UUID}", uuid));
@@ -164,7 +164,7 @@ fn judge_upstream(expected: &Upstream, seen: &Seen, uuid: &str) -> Result<()> {
     Ok(())
 }
 
-fn judge_location(expected: &Redirect, location: &str) -> Result<()> {
+fn check_location(expected: &Redirect, location: &str) -> Result<()> {
     let location: hyper::Uri = location.parse()?;
     let usual = if expected.scheme == "https" { 443 } else { 80 };
     ensure!(location.scheme_str() == Some(expected.scheme.as_str()));
