@@ -154,7 +154,7 @@ async fn overlapping_faults(run: &mut Run) {
                 "heal all links, and spare"
             }
         };
-        run.note(format!("mayhem: {done} {}", run.lab[one].name));
+        run.note(format!("overlapping: {done} {}", run.lab[one].name));
         run.pause(0..2000).await;
     }
     run.lab.network.heal();

@@ -83,7 +83,7 @@ pub async fn replace_member(run: &mut Run) {
 pub async fn transfer_leadership(run: &mut Run) {
     let (_, transferee) = leader_and_other(run).await;
     run.note(format!("hand leadership to {}", run.lab[transferee].name));
-    eventually("the heir leads", async || {
+    eventually("the transferee leads", async || {
         command(&run.lab, &["lead", &run.lab[transferee].name]).await;
         run.lab.leader().await == transferee
     })
