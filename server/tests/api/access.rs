@@ -1,32 +1,37 @@
 //! Tokens: their life, what they keep apart, and how the API stays protected.
 
 use axum::body::Body;
+use chancery_api::snapshots::{SnapshotList, VersionList};
+use chancery_api::tokens::TokenCreated;
 use chancery_catalog::tokens::{hash_secret, new_secret};
 use chancery_server::api::{Access, RootToken};
 use futures_util::stream;
 use serde_json::json;
 
 use crate::files::{hosts, variant};
-use crate::harness::{Replica, Setup, column, protected, replica, says, until};
+use crate::harness::{Replica, Setup, column, protected, replica, until};
 
 #[tokio::test]
 async fn the_first_token_protects_the_api_for_good() {
     let open = replica().await;
     open.put("/v1/snapshots/web?author=ada", variant(1)).expect(201).await;
     let reader = r#"{"name": "r", "role": "read"}"#;
-    assert!(says(&open.post("/v1/tokens", reader).expect(409).await["detail"], "no admin token"));
+    open.post("/v1/tokens", reader).expect_problem(409, "no admin token").await;
 
     let secret = open.token("boss", "admin", &[]).await;
     let answer = open.get("/v1/snapshots?stale=true").send().await;
     assert!(answer.status == 401 && answer.header("www-authenticate").starts_with("Bearer"));
     let boss = open.with_token(&secret);
     boss.put("/v1/snapshots/web?author=ada", variant(2)).expect(200).await;
-    let history = boss.get("/v1/snapshots/web/versions").expect(200).await;
-    assert_eq!(column(&history["versions"], "author"), json!(["boss", "ada"]));
+    let history: VersionList = boss.get("/v1/snapshots/web/versions").parse().await;
+    assert_eq!(
+        Vec::from_iter(history.versions.iter().map(|listed| &listed.version.author)),
+        ["boss", "ada"]
+    );
     let stored = format!("{:?}{}", boss.store.view(), boss.get("/v1/tokens").expect(200).await);
     assert!(stored.contains("boss") && !stored.contains(&secret[9..]));
 
-    assert!(says(&boss.delete("/v1/tokens/boss").expect(409).await["detail"], "last admin"));
+    boss.delete("/v1/tokens/boss").expect_problem(409, "last admin").await;
     boss.delete("/v1/tokens/boss?force=true").expect(200).await;
     for api in [&open, &boss, &open.with_access(Access::default())] {
         api.get("/v1/snapshots").expect(401).await;
@@ -64,12 +69,12 @@ async fn tokens_expire_and_bad_ones_are_not_made() {
         (json!({"name": "root", "role": "read"}), 422, "choose another"),
         (json!({"name": "x\n", "role": "read"}), 422, "control character"),
     ] {
-        let problem = root.post("/v1/tokens", grant.to_string()).expect(status).await;
-        assert!(says(&problem["detail"], words), "{problem}");
+        root.post("/v1/tokens", grant.to_string()).expect_problem(status, words).await;
     }
 
-    let brief = root.post("/v1/tokens", "{name: brief, role: read, ttl: 1ms}").expect(201).await;
-    let brief = root.with_token(brief["token"].as_str().unwrap());
+    let brief: TokenCreated =
+        root.post("/v1/tokens", "{name: brief, role: read, ttl: 1ms}").expect_as(201).await;
+    let brief = root.with_token(&brief.token.unwrap());
     until(async || brief.get("/v1/snapshots").send().await.text().contains("has expired")).await;
     root.post("/v1/tokens", "{name: long, role: read, ttl: 500000000000y}").expect(201).await;
     root.post("/v1/tokens", "{name: long, role: admin}").expect(409).await;
@@ -120,16 +125,11 @@ async fn products_see_only_their_own_snapshots_keys_and_changes() {
     assert_eq!(again(&root).await.header("idempotent-replayed"), "");
     root.put("/v1/endpoints/a", hosts([1])).expect(200).await;
 
-    let page = shop.get("/v1/snapshots?limit=1").expect(200).await;
-    assert_eq!(
-        (column(&page["snapshots"], "name"), &page["next"]),
-        (json!(["shop"]), &json!("shop"))
-    );
-    let page = shop.get("/v1/snapshots?limit=1&after=shop").expect(200).await;
-    assert_eq!(
-        (column(&page["snapshots"], "name"), &page["next"]),
-        (json!(["shop~z"]), &json!(null))
-    );
+    for (query, name, next) in [("", "shop", Some("shop")), ("&after=shop", "shop~z", None)] {
+        let page: SnapshotList = shop.get(&format!("/v1/snapshots?limit=1{query}")).parse().await;
+        assert_eq!(Vec::from_iter(page.snapshots.iter().map(|snapshot| &snapshot.name)), [name]);
+        assert_eq!(page.next.as_deref(), next);
+    }
     let changes = bank.get("/v1/audit").expect(200).await;
     assert_eq!(column(&changes["entries"], "snapshot"), json!(["shopping", "bank"]));
 }

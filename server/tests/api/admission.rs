@@ -1,7 +1,10 @@
+//! The limits on queued writes, request bodies, unread replies and the store's size.
+
 use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::body::Body;
+use chancery_api::snapshots::VersionList;
 use chancery_server::api::Limits;
 use futures_util::{StreamExt, stream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -9,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
 use crate::files::{hosts, variant};
-use crate::harness::{Setup, says};
+use crate::harness::Setup;
 
 /// A body that arrives when the test sends it.
 fn held_body() -> (oneshot::Sender<String>, Body) {
@@ -70,7 +73,7 @@ async fn bodies_are_bounded_alone_and_together() {
     let body = Body::from_stream(start.chain(rest.into_data_stream()));
     let large = tokio::spawn(api.put("/v1/snapshots/web", body).expect(400));
     api.until_metric("chancery_writes_queued 1").await;
-    assert!(says(&api.put("/v1/snapshots/web", variant(1)).expect(429).await["detail"], "bytes"));
+    api.put("/v1/snapshots/web", variant(1)).expect_problem(429, "bytes").await;
     api.put("/v1/snapshots/web", endless_body()).expect(429).await;
     api.put("/v1/endpoints/a", hosts([1, 2, 3])).expect(200).await;
     drop(cut);
@@ -94,20 +97,14 @@ async fn uploads_that_stall_hold_only_what_has_arrived() {
 
     let limits = Limits { stall_timeout: Duration::from_millis(20), ..Limits::default() };
     let (api, (_never, body)) = (Setup { limits, ..Setup::default() }.one().await, held_body());
-    assert!(says(
-        &api.put("/v1/snapshots/web", body).expect(408).await["detail"],
-        "no more of the body"
-    ));
+    api.put("/v1/snapshots/web", body).expect_problem(408, "no more of the body").await;
 }
 
 #[tokio::test]
 async fn too_many_resources_are_refused_before_they_are_read() {
     let api = Setup::default().one().await;
     let body = format!("{{\"resources\": [{}0]}}", "0,".repeat(100_000));
-    assert!(says(
-        &api.put("/v1/snapshots/web", body).expect(413).await["detail"],
-        "100000 resources"
-    ));
+    api.put("/v1/snapshots/web", body).expect_problem(413, "100000 resources").await;
 }
 
 #[tokio::test]
@@ -169,8 +166,8 @@ async fn at_the_quota_others_keep_their_history_and_an_incident_can_be_handled()
     for seed in 0..30 {
         assert!(api.put("/v1/snapshots/busy", padded(seed, 20_000)).send().await.status < 300);
     }
-    let history = api.get("/v1/snapshots/quiet/versions").expect(200).await;
-    assert_eq!(history["versions"].as_array().unwrap().len(), 3);
+    let history: VersionList = api.get("/v1/snapshots/quiet/versions").parse().await;
+    assert_eq!(history.versions.len(), 3);
 
     let mut warnings = String::new();
     for seed in 100.. {

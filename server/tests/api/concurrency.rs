@@ -3,11 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use chancery_api::cluster::Cluster;
+use chancery_api::endpoints::EndpointsList;
+use chancery_api::proxies::ProxyList;
+use chancery_api::snapshots::{SnapshotWritten, VersionList};
 use futures_util::future::join_all;
-use serde_json::json;
 
 use crate::files::{cluster, file, hosts, listener, variant};
-use crate::harness::{Replica, Setup, column};
+use crate::harness::{Replica, Setup};
 
 const WEB: &str = "/v1/snapshots/web";
 
@@ -21,21 +24,19 @@ async fn three() -> Vec<Replica> {
 async fn concurrent_patches_all_succeed_and_lose_nothing() {
     let replicas = three().await;
     let through = |n: usize| &replicas[n % 3];
-    let patches =
-        (0..45).map(|n| through(n).patch(WEB, file([cluster(&format!("c{n}"), 1)])).expect(200));
+    let patches = (0..45).map(|n| {
+        through(n).patch(WEB, file([cluster(&format!("c{n}"), 1)])).parse::<SnapshotWritten>()
+    });
     let additions = (1..=30).map(|n| {
         through(n).patch("/v1/endpoints/a", format!("add: ['127.0.0.1:{n}']")).expect(200)
     });
     let (patched, _) = tokio::join!(join_all(patches), join_all(additions));
-    let versions: BTreeSet<_> =
-        patched.iter().map(|reply| reply["version"].as_u64().unwrap()).collect();
+    let versions: BTreeSet<_> = patched.iter().map(|reply| reply.version).collect();
     assert_eq!(versions, (2..=46).collect());
     for replica in &replicas {
-        assert_eq!(replica.get(WEB).expect(200).await["resources"].as_array().unwrap().len(), 46);
-        assert_eq!(
-            column(&replica.get("/v1/endpoints").expect(200).await["endpoints"], "hosts"),
-            json!([30])
-        );
+        assert_eq!(replica.snapshot(WEB).await.resources.len(), 46);
+        let list: EndpointsList = replica.get("/v1/endpoints").parse().await;
+        assert_eq!(Vec::from_iter(list.endpoints.iter().map(|service| service.hosts)), [30]);
     }
 
     // Using a cluster and removing it: whichever comes second must be refused.
@@ -52,7 +53,7 @@ async fn concurrent_patches_all_succeed_and_lose_nothing() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_follower_gets_its_turn_while_the_leader_writes_without_pause() {
     let mut replicas = three().await;
-    let leader = replicas[0].get("/v1/cluster").expect(200).await["leader"].clone();
+    let leader = replicas[0].get("/v1/cluster").parse::<Cluster>().await.leader.unwrap();
     replicas.sort_by_key(|replica| leader != replica.store.name());
     let done = AtomicBool::new(false);
     let flood = async |writer: u32| {
@@ -70,7 +71,7 @@ async fn a_follower_gets_its_turn_while_the_leader_writes_without_pause() {
         done.store(true, SeqCst);
     };
     tokio::join!(join_all((0..4).map(flood)), follower);
-    assert_eq!(replicas[2].get(WEB).expect(200).await["resources"].as_array().unwrap().len(), 11);
+    assert_eq!(replicas[2].snapshot(WEB).await.resources.len(), 11);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -93,7 +94,7 @@ async fn of_racing_copies_and_racing_conditions_one_is_applied() {
         replies.iter().all(|reply| *reply == replies[0] && reply["version"] == 3),
         "{replies:?}"
     );
-    assert_eq!(replicas[1].get(WEB).expect(200).await["version"], 3);
+    assert_eq!(replicas[1].snapshot(WEB).await.version.version, 3);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -111,18 +112,11 @@ async fn without_a_quorum_stale_reads_and_status_still_answer() {
     );
     assert_eq!([&read["type"], &write["type"]], ["urn:chancery:problem:unavailable"; 2]);
     assert!(matches!(blind.status, 503 | 504), "{}", blind.text());
-    assert_eq!(api.get(&format!("{WEB}?stale=true")).expect(200).await["version"], 1);
-    assert_eq!(
-        column(
-            &api.get(&format!("{WEB}/versions?stale=true")).expect(200).await["versions"],
-            "version"
-        ),
-        json!([1])
-    );
+    assert_eq!(api.snapshot(&format!("{WEB}?stale=true")).await.version.version, 1);
+    let history: VersionList = api.get(&format!("{WEB}/versions?stale=true")).parse().await;
+    assert_eq!(Vec::from_iter(history.versions.iter().map(|listed| listed.version.version)), [1]);
     assert_eq!(api.get("/readyz").send().await.status, 200);
-    assert_eq!(api.get("/v1/proxies").expect(200).await["unreachable"], json!(["b", "c"]));
-    assert_eq!(
-        column(&api.get("/v1/cluster").expect(200).await["members"], "reachable"),
-        json!([true, false, false])
-    );
+    assert_eq!(api.get("/v1/proxies").parse::<ProxyList>().await.unreachable, ["b", "c"]);
+    let members = api.get("/v1/cluster").parse::<Cluster>().await.members;
+    assert_eq!(Vec::from_iter(members.iter().map(|member| member.reachable)), [true, false, false]);
 }

@@ -30,7 +30,10 @@ async fn every_file_of_the_console_is_served_as_it_is_and_no_other() {
         let name = path.strip_prefix(&root).unwrap().display();
         if path.is_dir() {
             paths.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
-        } else if path.extension().is_some_and(|extension| extension == "js" || extension == "css" || extension == "svg") {
+        } else if path
+            .extension()
+            .is_some_and(|extension| extension == "js" || extension == "css" || extension == "svg")
+        {
             let answer = api.get(&format!("/console/{name}")).send().await;
             assert_eq!(answer.status, 200, "add {name} to FILES in server/src/api/console.rs");
             assert_eq!(answer.body, std::fs::read(&path).unwrap(), "{name}");

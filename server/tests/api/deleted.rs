@@ -1,11 +1,13 @@
 //! Deleted snapshots, and bringing them back.
 
+use chancery_api::rollouts::{Rollout, RolloutState};
+use chancery_api::snapshots::SnapshotWritten;
 use chancery_catalog::deleted::Deletion;
-use chancery_catalog::{Catalog, Conditions, Error, Settings};
+use chancery_catalog::{Conditions, Error};
 use serde_json::json;
 
 use crate::files::{hosts, variant};
-use crate::harness::{Replica, column, protected, replica, says};
+use crate::harness::{Replica, column, protected, replica};
 
 const WEB: &str = "/v1/snapshots/web";
 const UNDELETE: &str = "/v1/snapshots/web/undelete";
@@ -19,7 +21,7 @@ async fn deleted_names(api: &Replica) -> serde_json::Value {
 async fn a_snapshot_comes_back_whole() {
     let api = replica().await;
     for n in 1..=3 {
-        assert_eq!(api.put(WEB, variant(n)).send().await.json()["version"], n);
+        assert_eq!(api.write(WEB, variant(n)).await.version, u64::from(n));
     }
     api.put(&format!("{WEB}/endpoints/a"), hosts([1])).expect(200).await;
     api.put(&format!("{WEB}/rollout/policy"), r#"{"waves": ["1", "100%"]}"#).expect(200).await;
@@ -41,14 +43,17 @@ async fn a_snapshot_comes_back_whole() {
     api.put("/v1/freeze", ()).expect(200).await;
 
     for _ in 0..2 {
-        let reply = api.post(UNDELETE, ()).header("idempotency-key", "k").expect(200).await;
-        assert_eq!(reply["version"], 4);
+        let reply = api.post(UNDELETE, ()).header("idempotency-key", "k");
+        assert_eq!(reply.parse::<SnapshotWritten>().await.version, 4);
     }
     for (part, before) in parts.into_iter().zip(before) {
         assert_eq!(api.get(&format!("{WEB}{part}")).expect(200).await, before, "{part}");
     }
     // A version that was on trial does not come back as released.
-    assert_eq!(api.get(&format!("{WEB}/rollout")).expect(200).await["state"], "running");
+    assert_eq!(
+        api.get(&format!("{WEB}/rollout")).parse::<Rollout>().await.state,
+        RolloutState::Running
+    );
     assert_eq!(deleted_names(&api).await, json!([]));
     let audit = api.get("/v1/audit?snapshot=web&limit=2").expect(200).await;
     assert_eq!(
@@ -63,10 +68,10 @@ async fn the_last_deletion_of_a_name_is_kept_and_replaces_nothing() {
     api.put(WEB, variant(1)).expect(201).await;
     api.put(&format!("{WEB}/endpoints/a"), hosts([1])).expect(200).await;
     api.delete(WEB).expect(200).await;
-    let second = api.put(WEB, variant(2)).expect(201).await;
-    assert!(says(&api.post(UNDELETE, ()).expect(409).await["detail"], "exists already"));
+    let second: SnapshotWritten = api.put(WEB, variant(2)).expect_as(201).await;
+    api.post(UNDELETE, ()).expect_problem(409, "exists already").await;
     api.delete(WEB).expect(200).await;
-    assert_eq!(api.post(UNDELETE, ()).expect(200).await["hash"], second["hash"]);
+    assert_eq!(api.post(UNDELETE, ()).parse::<SnapshotWritten>().await.hash, second.hash);
     api.get(&format!("{WEB}/endpoints/a")).expect(404).await;
 
     api.delete(WEB).expect(200).await;
@@ -79,7 +84,7 @@ async fn the_last_deletion_of_a_name_is_kept_and_replaces_nothing() {
 #[tokio::test]
 async fn a_deleted_snapshot_is_kept_for_a_week() {
     let api = replica().await;
-    let catalog = Catalog::new(api.store.clone(), Settings::default());
+    let catalog = api.catalog();
     api.put(WEB, variant(1)).expect(201).await;
     let in_use = Deletion { proxies: 1, purge: false };
     let refused = catalog.deletions().delete("web", Conditions::default(), in_use).await;

@@ -1,3 +1,5 @@
+//! Descriptor sets, which add extension types.
+
 use prost::Message;
 use prost_types::field_descriptor_proto::{Label, Type};
 use prost_types::{DescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet};
@@ -53,7 +55,7 @@ async fn a_descriptor_set_adds_types_and_stays_while_they_are_used() {
     assert_eq!(api.get("/v1/descriptors").expect(200).await["descriptors"], listed);
     api.put(WEB, file([custom])).expect(201).await;
     assert_eq!(
-        api.get(WEB).expect(200).await["resources"][0]["filter_chains"][0]["filters"][0]["typed_config"],
+        api.snapshot(WEB).await.resources[0]["filter_chains"][0]["filters"][0]["typed_config"],
         config
     );
 

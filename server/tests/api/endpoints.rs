@@ -1,7 +1,12 @@
+//! Live endpoints: a snapshot's own, and the shared ones.
+
+use chancery_api::audit::AuditList;
+use chancery_api::endpoints::EndpointsWritten;
+use chancery_api::snapshots::SnapshotWritten;
 use serde_json::json;
 
 use crate::files::{BOOTSTRAP, hosts, variant};
-use crate::harness::{column, replica, says};
+use crate::harness::{column, replica};
 
 #[tokio::test]
 async fn own_and_shared_endpoints_are_written_read_patched_and_deleted() {
@@ -92,21 +97,24 @@ async fn bad_endpoints_are_refused() {
 async fn endpoints_stay_out_of_versions_and_warn_when_they_reach_nobody() {
     let api = replica().await;
     let (web, own) = ("/v1/snapshots/web", "/v1/snapshots/web/endpoints/a");
-    assert!(says(&api.put(web, variant(1)).expect(201).await["warnings"][0], "has no endpoints"));
+    let first: SnapshotWritten = api.put(web, variant(1)).expect_as(201).await;
+    assert!(first.warnings[0].contains("has no endpoints"), "{first:?}");
     assert_eq!(api.put(own, hosts([1])).expect(200).await["warnings"], json!([]));
-    let second = api.put(web, variant(2)).expect(200).await;
-    assert_eq!([&second["version"], &second["warnings"]], [&json!(2), &json!([])]);
+    let second: SnapshotWritten = api.put(web, variant(2)).parse().await;
+    assert!(second.version == 2 && second.warnings.is_empty(), "{second:?}");
     api.put(own, hosts([2])).expect(200).await;
     let live = api.get(own).expect(200).await;
     api.post(&format!("{web}/rollback"), "").expect(200).await;
     assert_eq!(api.get(own).expect(200).await, live);
 
     api.put(web, BOOTSTRAP).expect(200).await;
-    assert!(says(&api.put(own, hosts([3])).expect(200).await["warnings"][0], "no cluster"));
-    assert!(says(
-        &api.patch("/v1/endpoints/app", "add: ['127.0.0.1:1']").expect(200).await["warnings"][0],
-        "lifted"
-    ));
+    for (call, words) in [
+        (api.put(own, hosts([3])), "no cluster"),
+        (api.patch("/v1/endpoints/app", "add: ['127.0.0.1:1']"), "lifted"),
+    ] {
+        let written: EndpointsWritten = call.parse().await;
+        assert!(written.warnings[0].contains(words), "{written:?}");
+    }
 }
 
 const OWN: &str = "/v1/snapshots/web/endpoints/a";
@@ -120,7 +128,7 @@ fn forced(path: &str) -> String {
 async fn hiding_shared_hosts_needs_force() {
     let api = replica().await;
     // With nothing to remove it leaves nothing, which would hide the hosts that come next.
-    assert_eq!(api.patch(OWN, "remove: '127.0.0.1:1'").expect(200).await["changed"], false);
+    assert!(!api.patch(OWN, "remove: '127.0.0.1:1'").parse::<EndpointsWritten>().await.changed);
     api.put(SHARED, hosts([1, 2])).expect(200).await;
     api.patch(OWN, "add: '127.0.0.1:3'").expect(409).await;
     api.put("/v1/snapshots/web", variant(1)).expect(201).await;
@@ -130,9 +138,7 @@ async fn hiding_shared_hosts_needs_force() {
         (api.put(OWN, hosts([1, 3])), "(127.0.0.1:2)"),
         (api.put(OWN, hosts([3])).header("idempotency-key", "k"), "(127.0.0.1:1, 127.0.0.1:2)"),
     ] {
-        let problem = request.expect(409).await;
-        assert_eq!(problem["type"], "urn:chancery:problem:guard");
-        assert!(says(&problem["detail"], hidden), "{problem}");
+        assert_eq!(request.expect_problem(409, hidden).await.kind, "urn:chancery:problem:guard");
     }
     api.get(OWN).expect(404).await;
 
@@ -154,9 +160,8 @@ async fn emptying_a_service_in_use_needs_force() {
         };
         for (plain, with_force) in emptying(path).into_iter().zip(emptying(&forced(path))) {
             api.put(path, hosts([1])).expect(200).await;
-            let problem = plain.expect(409).await;
-            assert!(says(&problem["detail"], "without hosts in snapshot \"web\""), "{problem}");
-            assert_eq!(with_force.expect(200).await["changed"], true);
+            plain.expect_problem(409, "without hosts in snapshot \"web\"").await;
+            assert!(with_force.parse::<EndpointsWritten>().await.changed);
         }
     }
 
@@ -200,8 +205,8 @@ async fn the_audit_trail_names_the_hosts() {
         (api.delete(SHARED), "Removed 127.0.0.1:9"),
     ] {
         request.expect(200).await;
-        let entry = api.get("/v1/audit?limit=1").expect(200).await["entries"][0].take();
-        assert!(entry["message"].as_str().unwrap().ends_with(message), "{entry}");
+        let audit: AuditList = api.get("/v1/audit?limit=1").parse().await;
+        assert!(audit.entries[0].message.ends_with(message), "{audit:?}");
     }
 }
 
@@ -209,6 +214,7 @@ async fn the_audit_trail_names_the_hosts() {
 async fn an_expiry_that_proxies_do_not_get_is_pointed_out() {
     let api = replica().await;
     api.put("/v1/snapshots/web", variant(1)).expect(201).await;
-    let written = api.put(SHARED, "policy: {endpoint_stale_after: 5s}").expect(200).await;
-    assert!(says(&written["warnings"][0], "endpoint_stale_after is not sent"), "{written}");
+    let written: EndpointsWritten =
+        api.put(SHARED, "policy: {endpoint_stale_after: 5s}").parse().await;
+    assert!(written.warnings[0].contains("endpoint_stale_after is not sent"), "{written:?}");
 }

@@ -1,10 +1,13 @@
 //! The freeze: what it stops, what passes, and that no write slips in behind it.
 
+use chancery_api::endpoints::EndpointsWritten;
+use chancery_api::freeze::FreezeWritten;
+use chancery_api::snapshots::SnapshotWritten;
 use futures_util::future::join_all;
 use serde_json::json;
 
 use crate::files::{cluster, file, hosts, variant};
-use crate::harness::{Setup, column, protected, replica, says};
+use crate::harness::{Setup, column, protected, replica};
 
 #[tokio::test]
 async fn a_freeze_stops_configuration_at_every_replica_and_says_who_and_why() {
@@ -24,10 +27,9 @@ async fn a_freeze_stops_configuration_at_every_replica_and_says_who_and_why() {
         ci.put("/v1/descriptors/own", crate::descriptors::set(&["Filter"])),
         ops.put("/v1/snapshots/web", variant(2)),
     ] {
-        let problem = call.expect(409).await;
-        assert_eq!(problem["type"], "urn:chancery:problem:frozen");
-        assert!(says(&problem["detail"], r#"by "ops""#), "{problem}");
-        assert!(says(&problem["detail"], "incident in eu"), "{problem}");
+        let problem = call.expect_problem(409, r#"by "ops""#).await;
+        assert_eq!(problem.kind, "urn:chancery:problem:frozen");
+        assert!(problem.detail.contains("incident in eu"), "{problem:?}");
     }
     assert_eq!(ci.get("/v1/freeze").expect(200).await["freeze"], frozen["freeze"]);
     assert_eq!(ci.get("/v1/cluster").expect(200).await["freeze"], frozen["freeze"]);
@@ -37,7 +39,7 @@ async fn a_freeze_stops_configuration_at_every_replica_and_says_who_and_why() {
     assert_eq!((&again["changed"], &again["freeze"]), (&json!(false), &frozen["freeze"]));
     assert_eq!(ops.delete("/v1/freeze?message=over").expect(200).await["changed"], true);
     assert_eq!(ops.delete("/v1/freeze").expect(200).await["changed"], false);
-    assert_eq!(ci.put("/v1/snapshots/web", variant(2)).expect(200).await["version"], 2);
+    assert_eq!(ci.put("/v1/snapshots/web", variant(2)).parse::<SnapshotWritten>().await.version, 2);
     other.until_metric("chancery_frozen 0").await;
 
     let trail = ops.get("/v1/audit?identity=ops&limit=2").expect(200).await;
@@ -87,20 +89,23 @@ async fn what_an_incident_calls_for_passes_a_freeze() {
     api.put("/v1/freeze", ()).expect(200).await;
 
     for path in ["/v1/endpoints/a", "/v1/snapshots/web/endpoints/a"] {
-        assert_eq!(api.put(path, hosts([1])).expect(200).await["changed"], true);
+        assert!(api.put(path, hosts([1])).parse::<EndpointsWritten>().await.changed);
         let keyed = api.put(path, hosts([2])).header("idempotency-key", path);
-        assert_eq!(keyed.expect(200).await["changed"], true);
+        assert!(keyed.parse::<EndpointsWritten>().await.changed);
         api.delete(&format!("{path}?force=true")).expect(200).await;
     }
-    assert_eq!(api.post("/v1/snapshots/web/rollback", ()).expect(200).await["version"], 3);
+    assert_eq!(
+        api.post("/v1/snapshots/web/rollback", ()).parse::<SnapshotWritten>().await.version,
+        3
+    );
     api.token("leaked", "write", &[]).await;
     api.delete("/v1/tokens/leaked").expect(200).await;
     api.patch("/v1/cluster", r#"{"preferred_region": null}"#).expect(200).await;
 
     let same = api.put("/v1/snapshots/web", variant(1)).header("idempotency-key", "sync");
-    assert_eq!(same.expect(200).await["changed"], false);
-    let dry = api.put("/v1/snapshots/web?dry_run=true", variant(5)).expect(200).await;
-    assert!(dry["warnings"].as_array().unwrap().iter().any(|warning| says(warning, "frozen")), "{dry}");
+    assert!(!same.parse::<SnapshotWritten>().await.changed);
+    let dry: SnapshotWritten = api.put("/v1/snapshots/web?dry_run=true", variant(5)).parse().await;
+    assert!(dry.warnings.concat().contains("frozen"), "{dry:?}");
 }
 
 #[tokio::test]
@@ -133,10 +138,13 @@ async fn no_write_in_flight_is_applied_after_the_freeze() {
         let freezer = async {
             let (api, start) = (&replicas[round], replicas[round].store.view().revision);
             crate::harness::until(async || api.store.view().revision > start + 12).await;
-            api.put("/v1/freeze", ()).expect(200).await["revision"].as_u64().unwrap()
+            api.put("/v1/freeze", ()).parse::<FreezeWritten>().await.revision
         };
         let (written, frozen_at) = tokio::join!(join_all((0..12).map(writer)), freezer);
-        assert!(written.iter().all(|revision| *revision < frozen_at), "{written:?} against {frozen_at}");
+        assert!(
+            written.iter().all(|revision| *revision < frozen_at),
+            "{written:?} against {frozen_at}"
+        );
         replicas[round].delete("/v1/freeze").expect(200).await;
     }
 }

@@ -7,6 +7,8 @@ use axum::Router;
 use axum::body::Body;
 use axum::http::{HeaderMap, Request};
 use bytes::Bytes;
+use chancery_api::problem::Problem;
+use chancery_api::snapshots::{Snapshot, SnapshotWritten};
 use chancery_api::tokens::TokenCreated;
 use chancery_catalog::{Catalog, Settings};
 use chancery_server::api::{self, Access, Limits, Readiness, RootToken};
@@ -126,7 +128,7 @@ impl Replica {
     pub fn with_access(&self, access: Access) -> Replica {
         let (store, registry) = (self.store.clone(), prometheus::Registry::new());
         let context = api::Context {
-            catalog: Catalog::new(store.clone(), Settings::default()),
+            catalog: self.catalog(),
             fleet: Fleet::new(store.clone(), Hub::new(chancery_xds::Options::default(), &registry)),
             store,
             registry,
@@ -166,6 +168,21 @@ impl Replica {
 
     pub fn delete(&self, uri: &str) -> Call {
         self.call("DELETE", uri, ())
+    }
+
+    pub fn catalog(&self) -> Catalog {
+        Catalog::new(self.store.clone(), Settings::default())
+    }
+
+    /// Replaces a snapshot, which may be new.
+    pub async fn write(&self, uri: &str, body: impl Into<Body>) -> SnapshotWritten {
+        let answer = self.put(uri, body).send().await;
+        assert!(matches!(answer.status, 200 | 201), "PUT {uri}: {}", answer.text());
+        serde_json::from_slice(&answer.body).unwrap()
+    }
+
+    pub async fn snapshot(&self, uri: &str) -> Snapshot {
+        self.get(uri).parse().await
     }
 
     pub async fn metrics(&self) -> String {
@@ -234,6 +251,18 @@ impl Call {
     /// The reply as one of the API's types. It must come with this status.
     pub async fn expect_as<T: DeserializeOwned>(self, status: u16) -> T {
         serde_json::from_value(self.expect(status).await).unwrap()
+    }
+
+    /// A 200 reply as one of the API's types.
+    pub async fn parse<T: DeserializeOwned>(self) -> T {
+        self.expect_as(200).await
+    }
+
+    /// The request must be refused with this status, and with a `detail` that contains `words`.
+    pub async fn expect_problem(self, status: u16, words: &str) -> Problem {
+        let problem: Problem = self.expect_as(status).await;
+        assert!(problem.detail.contains(words), "{words:?} is missing from {problem:?}");
+        problem
     }
 }
 

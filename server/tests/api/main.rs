@@ -1,4 +1,7 @@
 //! The admin API, driven in process over real stores. Every reply is also checked against the OpenAPI document.
+//!
+//! Replies are read as the types of `chancery-api`, except where a test pins the documented JSON field names. Each
+//! reply needs one such test, because renaming a field changes the server and the types together.
 
 mod access;
 mod admission;

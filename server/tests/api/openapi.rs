@@ -30,8 +30,11 @@ async fn every_described_operation_is_routed_and_takes_its_described_parameters(
             template.replace("{name}", "x").replace("{service}", "x").replace("{version}", "1");
         let path = path.replace("{kind}/{namespace}", "pod/x");
         for (method, operation) in operations.as_object().unwrap() {
-            let parameters =
-                operation["parameters"].as_array().unwrap().iter().filter(|parameter| parameter["in"] == "query");
+            let parameters = operation["parameters"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|parameter| parameter["in"] == "query");
             let pair = |parameter: &Value| match (
                 parameter["name"].as_str().unwrap(),
                 &parameter["schema"]["type"],

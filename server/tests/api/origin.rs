@@ -29,8 +29,9 @@ async fn an_open_api_takes_nothing_from_a_page_of_another_origin() {
             ("POST", "/v1/snapshots/web/rollback", 404),
             ("OPTIONS", "/v1/snapshots/web", 405),
         ] {
-            let call =
-                headers.iter().fold(api.call(method, path, ()), |call, (name, value)| call.header(name, value));
+            let call = headers
+                .iter()
+                .fold(api.call(method, path, ()), |call, (name, value)| call.header(name, value));
             let answer = call.send().await;
             assert_eq!(answer.status, if is_let_in { status } else { 403 }, "{path} {headers:?}");
             assert_eq!(answer.header("access-control-allow-origin"), "");

@@ -1,12 +1,15 @@
 //! Sensitive values through the API. What counts as one is tested in `chancery-proto`.
 
-use chancery_catalog::{Catalog, Settings};
+use chancery_api::problem::Problem;
+use chancery_api::snapshots::SnapshotWritten;
 use chancery_net::Authority;
 use chancery_proto::{KEY_PLACEHOLDER, Kind};
 use serde_json::{Value, json};
 
 use crate::files::{cluster, file};
-use crate::harness::{protected, replica, says};
+use crate::harness::{protected, replica};
+
+const WEB: &str = "/v1/snapshots/web";
 
 fn secret(name: &str, key: &str) -> Value {
     let certificate = json!({"certificate_chain": {"inline_string": "chain"}, "private_key": {"inline_string": key}});
@@ -17,7 +20,7 @@ fn secret(name: &str, key: &str) -> Value {
 async fn no_read_shows_a_key_unless_an_admin_asks() {
     let api = protected(&["a"]).await.remove(0).holder("shop", "admin", &["shop"]).await;
     for key in ["hunter-1", "hunter-2"] {
-        assert!(api.put("/v1/snapshots/shop", file([secret("s", key)])).send().await.status < 300);
+        api.write("/v1/snapshots/shop", file([secret("s", key)])).await;
     }
     let metadata = json!({"typed_filter_metadata": {"k": secret("s", "hunter-3")}});
     let live = "/v1/snapshots/shop/endpoints/a";
@@ -50,39 +53,34 @@ async fn no_read_shows_a_key_unless_an_admin_asks() {
 async fn writing_a_redacted_document_back_keeps_the_key_or_is_refused() {
     let api = replica().await;
     let real = file([cluster("a", 1), secret("s", "hunter")]);
-    api.put("/v1/snapshots/web", real).expect(201).await;
+    api.put(WEB, real).expect(201).await;
     let shown = api.get("/v1/snapshots/web?format=yaml").send().await.text();
-    assert_eq!(api.put("/v1/snapshots/web", shown.clone()).expect(200).await["changed"], false);
+    assert!(!api.write(WEB, shown.clone()).await.changed);
 
-    let edited = api.put("/v1/snapshots/web", shown.replace("1s", "2s")).expect(200).await;
-    let same = api
-        .put("/v1/snapshots/web", file([cluster("a", 2), secret("s", "hunter")]))
-        .expect(200)
-        .await;
-    assert_eq!([&edited["version"], &same["version"]], [2, 2]);
+    let edited = api.write(WEB, shown.replace("1s", "2s")).await;
+    let same = api.write(WEB, file([cluster("a", 2), secret("s", "hunter")])).await;
+    assert_eq!([edited.version, same.version], [2, 2]);
     let patch = file([cluster("a", 3), secret("s", "[redacted]")]);
-    assert_eq!(api.patch("/v1/snapshots/web", patch).expect(200).await["version"], 3);
-    assert_eq!(
-        api.get("/v1/snapshots/web?reveal=true").expect(200).await["resources"][1],
-        secret("s", "hunter")
-    );
+    assert_eq!(api.patch(WEB, patch).parse::<SnapshotWritten>().await.version, 3);
+    let revealed = api.snapshot("/v1/snapshots/web?reveal=true").await;
+    assert_eq!(revealed.resources[1], secret("s", "hunter"));
 
     for call in [
         api.put("/v1/snapshots/other", shown),
-        api.patch("/v1/snapshots/web", file([secret("copy", "[redacted]")])),
+        api.patch(WEB, file([secret("copy", "[redacted]")])),
     ] {
-        let error = &call.expect(422).await["errors"][0];
-        assert_eq!(error["field"], "tls_certificate.private_key.inline_string");
-        assert!(says(&error["message"], "placeholder"));
+        let error = &call.expect_as::<Problem>(422).await.errors[0];
+        assert_eq!(error.field.as_deref(), Some("tls_certificate.private_key.inline_string"));
+        assert!(error.message.contains("placeholder"));
     }
 }
 
 #[tokio::test]
 async fn a_proxys_error_loses_the_current_secrets_of_its_snapshot() {
     let api = replica().await;
-    let catalog = Catalog::new(api.store.clone(), Settings::default());
+    let catalog = api.catalog();
     for key in ["hunter-1", "hunter-2"] {
-        api.put("/v1/snapshots/web", file([secret("s", key)])).send().await;
+        api.put(WEB, file([secret("s", key)])).send().await;
         let (mut known, mut unknown) =
             (format!("bad {key} for chain"), r#"inline_string: "x""#.to_owned());
         catalog
@@ -118,7 +116,7 @@ async fn a_key_in_any_other_place_is_shown_to_no_reader_and_survives_being_writt
     };
     let other = other.certificate + &other.key;
     let message = format!("message={0}&author={0}", bare.replace('+', "%2B"));
-    admin.put("/v1/snapshots/web", snapshot(&other)).expect(201).await;
+    admin.put(WEB, snapshot(&other)).expect(201).await;
     admin.put(&format!("/v1/snapshots/web?{message}"), snapshot(&both)).expect(200).await;
     admin.post(&format!("/v1/manifests?{message}"), manifests_with(&both)).expect(200).await;
     let live = json!({"endpoints": [{"metadata": {"filter_metadata": {"a": {"b": ca.key}}}}]});
@@ -146,7 +144,7 @@ async fn a_key_in_any_other_place_is_shown_to_no_reader_and_survives_being_writt
     }
 
     let shown = reader.get("/v1/snapshots/web?format=yaml").send().await.text();
-    assert_eq!(admin.put("/v1/snapshots/web", shown).expect(200).await["changed"], false);
+    assert!(!admin.write(WEB, shown).await.changed);
     let path = "/v1/manifests/configmap/default/ca";
     let mut shown = reader.get(path).expect(200).await;
     shown["data"]["note"] = "two".into();
@@ -154,6 +152,5 @@ async fn a_key_in_any_other_place_is_shown_to_no_reader_and_survives_being_writt
     let stored = admin.get(&format!("{path}?reveal=true")).expect(200).await;
     assert_eq!(stored["data"], json!({"ca.crt": both, "note": "two"}));
     shown["metadata"]["name"] = "copy".into();
-    let refused = admin.post("/v1/manifests", shown.to_string()).expect(422).await;
-    assert!(says(&refused["detail"], "data.ca.crt"), "{refused}");
+    admin.post("/v1/manifests", shown.to_string()).expect_problem(422, "data.ca.crt").await;
 }

@@ -1,7 +1,7 @@
 //! Versions that proxies have rejected.
 
+use chancery_catalog::Settings;
 use chancery_catalog::rejections::{self, Mark};
-use chancery_catalog::{Catalog, Settings};
 use serde_json::{Value, json};
 
 use crate::files::variant;
@@ -11,18 +11,17 @@ const WEB: &str = "/v1/snapshots/web";
 
 async fn write(api: &Replica, variants: impl IntoIterator<Item = u32>) {
     for n in variants {
-        assert_eq!(api.put(WEB, variant(n)).send().await.json()["changed"], true);
+        assert!(api.write(WEB, variant(n)).await.changed);
     }
 }
 
 async fn reject(api: &Replica, version: u64, accepted: Option<u64>) {
     let mark = Mark { proxy: "p".into(), message: format!("bad {version}") };
-    let catalog = Catalog::new(api.store.clone(), Settings::default());
-    catalog.rejections().mark("web", version, accepted, mark).await.unwrap();
+    api.catalog().rejections().mark("web", version, accepted, mark).await.unwrap();
 }
 
-async fn roll_back(api: &Replica, body: &'static str, status: u16) -> Value {
-    api.post(&format!("{WEB}/rollback"), body).expect(status).await
+async fn roll_back(api: &Replica, body: &'static str) -> Value {
+    api.post(&format!("{WEB}/rollback"), body).expect(200).await
 }
 
 #[tokio::test]
@@ -38,15 +37,15 @@ async fn reads_show_the_mark_and_a_rollback_passes_it_over() {
     let diff = api.get(&format!("{WEB}/diff?from=1")).expect(200).await;
     assert_eq!((&diff["from_rejected"], &diff["to_rejected"]), (&Value::Null, &mark(3)));
 
-    let first = roll_back(&api, "", 200).await;
+    let first = roll_back(&api, "").await;
     assert_eq!((&first["version"], &first["restored_version"]), (&json!(4), &json!(1)));
     assert!(says(&first["warnings"][0], "returns to version 1"), "{first}");
-    assert_eq!(roll_back(&api, "", 200).await["changed"], false);
-    let named = roll_back(&api, r#"{"version": 2}"#, 200).await;
+    assert_eq!(roll_back(&api, "").await["changed"], false);
+    let named = roll_back(&api, r#"{"version": 2}"#).await;
     assert!(says(&named["warnings"][0], "bad 2"), "{named}");
     // Version 5 has no mark, but its content has been rejected.
     write(&api, [9]).await;
-    assert_eq!(roll_back(&api, "", 200).await["restored_version"], 4);
+    assert_eq!(roll_back(&api, "").await["restored_version"], 4);
 }
 
 #[tokio::test]
@@ -54,7 +53,9 @@ async fn a_rollback_with_only_rejected_versions_behind_it_is_refused() {
     let api = replica().await;
     write(&api, 1..=2).await;
     reject(&api, 1, None).await;
-    assert!(says(&roll_back(&api, "", 422).await["detail"], "rejected every earlier version"));
+    api.post(&format!("{WEB}/rollback"), "")
+        .expect_problem(422, "rejected every earlier version")
+        .await;
 }
 
 #[tokio::test]

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use chancery_api::rollouts::{Rollout, RolloutState};
+use chancery_api::snapshots::SnapshotWritten;
 use chancery_catalog::rollouts::Opened;
 use chancery_catalog::rollouts::{self, ReleaseState};
 use chancery_catalog::{Settings, layout};
@@ -17,8 +19,8 @@ const ROLLOUT: &str = "/v1/snapshots/web/rollout";
 const POLICY: &str = "/v1/snapshots/web/rollout/policy";
 
 /// Version 1 is `variant(1)`, and `variant(2)` is being rolled out. Returns the first one's hash.
-async fn begin(api: &Replica) -> Value {
-    let hash = api.put(WEB, variant(1)).expect(201).await["hash"].clone();
+async fn begin(api: &Replica) -> String {
+    let hash = api.put(WEB, variant(1)).expect_as::<SnapshotWritten>(201).await.hash;
     let reply = api.put(STAGED, variant(2)).expect(200).await;
     assert_eq!([&reply["staged"], &reply["rollout"]["state"]], [&json!(true), &json!("running")]);
     hash
@@ -41,8 +43,8 @@ async fn write_state(api: &Replica, meta: String) {
     api.store.write(Txn { ops: vec![edit], ..Txn::default() }).await.unwrap();
 }
 
-async fn state(api: &Replica) -> Value {
-    api.get(ROLLOUT).expect(200).await["state"].clone()
+async fn current(api: &Replica) -> Rollout {
+    api.get(ROLLOUT).parse().await
 }
 
 #[tokio::test]
@@ -64,9 +66,10 @@ async fn commands_move_a_rollout_and_are_audited() {
     api.post(&format!("{ROLLOUT}/abort"), "").header("if-match", "1").expect(412).await;
     let aborted = steer(&api, "abort?author=ada&message=no", 200).await;
     assert_eq!([&aborted["state"], &aborted["cause"]], ["aborted", "operator"]);
-    let undo = api.get(WEB).expect(200).await;
-    assert_eq!([&undo["version"], &undo["hash"]], [&aborted["undo_version"], &good]);
-    assert_eq!(undo["message"], r#"Undo version 2, back to 1: it was aborted by "ada": no"#);
+    let undo = api.snapshot(WEB).await.version;
+    assert_eq!(aborted["undo_version"], undo.version);
+    assert_eq!(undo.hash, good);
+    assert_eq!(undo.message, r#"Undo version 2, back to 1: it was aborted by "ada": no"#);
     assert!(matches!(
         rollouts::release_state(&api.store.view(), "web"),
         Some(ReleaseState::Undone { .. })
@@ -135,17 +138,17 @@ async fn every_write_during_a_rollout_has_its_result() {
     let api = replica().await;
     begin(&api).await;
     open_wave(&api).await;
-    let same = api.put(WEB, variant(2)).expect(200).await;
-    assert_eq!([&same["changed"], &same["staged"]], [false, true]);
+    let same = api.write(WEB, variant(2)).await;
+    assert_eq!((same.changed, same.staged), (false, Some(true)));
     for refused in
         [api.put(WEB, variant(3)), api.put(STAGED, variant(3)), api.patch(WEB, variant(3))]
     {
         assert_eq!(refused.expect(409).await["type"], "urn:chancery:problem:rollout");
     }
-    let look = api.put(&format!("{WEB}?dry_run=true"), variant(3)).expect(200).await;
-    assert!(says(&look["warnings"][0], "would be refused"));
+    let dry = api.write(&format!("{WEB}?dry_run=true"), variant(3)).await;
+    assert!(dry.warnings[0].contains("would be refused"));
     api.put(&format!("{WEB}/endpoints/a"), hosts([1])).expect(200).await;
-    assert_eq!(state(&api).await, "running");
+    assert_eq!(current(&api).await.state, RolloutState::Running);
 
     let rollback = format!("{WEB}/rollback");
     let endings = [
@@ -155,16 +158,16 @@ async fn every_write_during_a_rollout_has_its_result() {
         (api.post(&rollback, r#"{"version": 1}"#), false),
     ];
     for (n, (write, undoes)) in (10..).zip(endings) {
-        let reply = write.expect(200).await;
-        let rollout = api.get(ROLLOUT).expect(200).await;
-        assert_eq!([&rollout["state"], &reply["staged"]], [&json!("aborted"), &Value::Null]);
-        assert_eq!(rollout["undo_version"] == reply["version"], undoes, "{rollout}");
+        let reply: SnapshotWritten = write.parse().await;
+        let rollout = current(&api).await;
+        assert_eq!((rollout.state, reply.staged), (RolloutState::Aborted, None));
+        assert_eq!(rollout.undo_version == Some(reply.version), undoes, "{rollout:?}");
         api.put(STAGED, variant(n)).expect(200).await;
     }
 
     api.delete(WEB).expect(200).await;
-    let first = api.put(STAGED, variant(1)).expect(201).await;
-    assert!(first["staged"].is_null() && says(&first["warnings"][0], "first version"));
+    let first: SnapshotWritten = api.put(STAGED, variant(1)).expect_as(201).await;
+    assert!(first.staged.is_none() && first.warnings[0].contains("first version"));
     api.get(ROLLOUT).expect(404).await;
 }
 
@@ -173,7 +176,7 @@ async fn the_last_good_version_is_pinned_and_comes_back_whole_past_the_guards() 
     let settings = Settings { history_limit: 1, ..Settings::default() };
     let api = Setup { settings, ..Setup::default() }.one().await;
     let good = file([cluster("kept", 1), cluster("changed", 1), cluster("removed", 1)]);
-    let good = api.put(&format!("{WEB}?external_cluster=x"), good).expect(201).await;
+    let good = api.write(&format!("{WEB}?external_cluster=x"), good).await;
     let more = (0..20).map(|n| cluster(&format!("added-{n}"), 1));
     api.put(STAGED, file(more.chain([cluster("kept", 1), cluster("changed", 2)])))
         .expect(200)
@@ -182,8 +185,9 @@ async fn the_last_good_version_is_pinned_and_comes_back_whole_past_the_guards() 
     assert_eq!(rollouts::last_good(&api.store.view(), "web").unwrap().len(), 3);
 
     steer(&api, "abort", 200).await;
-    let now = api.get(WEB).expect(200).await;
-    assert_eq!([&now["hash"], &now["external_clusters"]], [&good["hash"], &json!(["x"])]);
+    let now = api.snapshot(WEB).await;
+    assert_eq!(now.version.hash, good.hash);
+    assert_eq!(now.external_clusters, ["x"]);
     api.get(&format!("{WEB}/versions/1")).expect(404).await;
     assert_eq!(layout::resource_count(&api.store.view().records[&rollouts::key("web")]), 0);
 }
@@ -198,21 +202,19 @@ async fn a_version_that_no_proxy_has_gives_way_and_the_last_good_one_stays() {
     };
     api.put(WEB, content(1)).expect(201).await;
     for round in 1..6 {
-        let good = api.put(WEB, content(round * 10)).expect(200).await;
+        let good = api.write(WEB, content(round * 10)).await;
         api.put(STAGED, content(round * 10 + 1)).expect(200).await;
         for n in 2..6 {
-            let reply = api.put(WEB, content(round * 10 + n)).expect(200).await;
-            let rollout = &reply["rollout"];
-            assert!(says(&reply["warnings"][0], "takes its place"), "{reply}");
-            assert_eq!(
-                [&rollout["last_good_version"], &rollout["policy"]["bake"]],
-                [&good["version"], &json!("1m")]
-            );
+            let reply = api.write(WEB, content(round * 10 + n)).await;
+            assert!(reply.warnings[0].contains("takes its place"), "{reply:?}");
+            let rollout = reply.rollout.unwrap();
+            assert_eq!(rollout.last_good_version, good.version);
+            assert_eq!(json!(rollout.policy.bake), "1m");
         }
         let undo =
             if round % 2 == 0 { format!("{ROLLOUT}/abort") } else { format!("{WEB}/rollback") };
         api.post(&undo, "").expect(200).await;
-        assert_eq!(api.get(WEB).expect(200).await["hash"], good["hash"]);
+        assert_eq!(api.snapshot(WEB).await.version.hash, good.hash);
     }
 }
 
@@ -220,16 +222,16 @@ async fn a_version_that_no_proxy_has_gives_way_and_the_last_good_one_stays() {
 async fn a_rollback_passes_over_versions_that_never_reached_everyone() {
     let api = replica().await;
     let rollback =
-        async || api.post(&format!("{WEB}/rollback"), "").expect(200).await["hash"].take();
+        async || api.post(&format!("{WEB}/rollback"), "").parse::<SnapshotWritten>().await.hash;
     let good = begin(&api).await;
-    let promoted = api.put(STAGED, variant(3)).expect(200).await["hash"].take();
+    let promoted = api.put(STAGED, variant(3)).parse::<SnapshotWritten>().await.hash;
     steer(&api, "promote", 200).await;
     assert_eq!([rollback().await, rollback().await], [good, promoted.clone()]);
 
     api.put(STAGED, variant(4)).expect(200).await;
     open_wave(&api).await;
     let urgent =
-        api.put(&format!("{WEB}?rollout=none"), variant(5)).expect(200).await["hash"].take();
+        api.put(&format!("{WEB}?rollout=none"), variant(5)).parse::<SnapshotWritten>().await.hash;
     assert_eq!([rollback().await, rollback().await], [promoted, urgent]);
 }
 
@@ -270,17 +272,16 @@ async fn a_policy_stages_later_versions_but_not_rollbacks() {
         ["1s", "2%"]
     );
     steer(&api, "promote", 200).await;
-    assert!(api.post(&format!("{WEB}/rollback"), "").expect(200).await["staged"].is_null());
-    assert!(
-        api.put(&format!("{WEB}?rollout=none"), variant(3)).expect(200).await["staged"].is_null()
-    );
+    let rollback: SnapshotWritten = api.post(&format!("{WEB}/rollback"), "").parse().await;
+    assert_eq!(rollback.staged, None);
+    assert_eq!(api.write(&format!("{WEB}?rollout=none"), variant(3)).await.staged, None);
     api.delete(&format!("{POLICY}?author=ada&message=slow")).expect(200).await;
     let audit = api.get("/v1/audit?limit=1").expect(200).await;
     assert_eq!(
         [&audit["entries"][0]["author"], &audit["entries"][0]["message"]],
         ["ada", "none: slow"]
     );
-    assert!(api.put(WEB, variant(4)).expect(200).await["staged"].is_null());
+    assert_eq!(api.write(WEB, variant(4)).await.staged, None);
 }
 
 #[tokio::test]

@@ -122,7 +122,11 @@ async fn every_operation_takes_the_tokens_that_it_should_and_no_others() {
             if allowed == "open" {
                 continue;
             }
-            let names = operation["parameters"].as_array().unwrap().iter().map(|parameter| &parameter["name"]);
+            let names = operation["parameters"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|parameter| &parameter["name"]);
             let can_reveal = names.into_iter().any(|name| name == "reveal");
             for (role, unlimited, limited) in &holders {
                 let case = format!("{role}: {method} {template}");

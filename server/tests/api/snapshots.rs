@@ -1,3 +1,7 @@
+//! Writing, reading, patching and rolling back snapshots.
+
+use chancery_api::endpoints::EndpointsWritten;
+use chancery_api::snapshots::SnapshotWritten;
 use chancery_catalog::Settings;
 use serde_json::json;
 
@@ -126,12 +130,12 @@ async fn a_patch_is_atomic_and_checked_as_a_whole() {
     let switch =
         json!({"resources": [cluster("b", 1), listener("in", 1, "b")], "remove": remove_a})
             .to_string();
-    assert_eq!(api.patch(WEB, switch.clone()).expect(200).await["version"], 2);
+    assert_eq!(api.patch(WEB, switch.clone()).parse::<SnapshotWritten>().await.version, 2);
     assert_eq!(column(&api.get(WEB).expect(200).await["resources"], "name"), json!(["b", "in"]));
-    let again = api.patch(WEB, switch).expect(200).await;
+    let again: SnapshotWritten = api.patch(WEB, switch).parse().await;
     assert!(
-        again["changed"] == false && says(&again["warnings"][0], "no cluster \"a\" to remove"),
-        "{again}"
+        !again.changed && again.warnings[0].contains("no cluster \"a\" to remove"),
+        "{again:?}"
     );
 }
 
@@ -148,12 +152,9 @@ async fn guards_preconditions_and_dry_runs_change_nothing() {
     );
 
     api.put(WEB, first).header("if-none-match", "*").expect(412).await;
-    assert!(says(&api.put(WEB, variant(1)).expect(409).await["detail"], "force=true"));
+    api.put(WEB, variant(1)).expect_problem(409, "force=true").await;
     let forced = format!("{WEB}?force=true");
-    assert!(says(
-        &api.put(&forced, variant(1)).header("if-match", "\"2\"").expect(412).await["detail"],
-        "version 1"
-    ));
+    api.put(&forced, variant(1)).header("if-match", "\"2\"").expect_problem(412, "version 1").await;
     api.put(&forced, variant(1)).header("if-match", "one").expect(400).await;
     api.delete(WEB).header("if-match", "2").expect(412).await;
     let dry = api
@@ -167,15 +168,11 @@ async fn guards_preconditions_and_dry_runs_change_nothing() {
     assert_eq!(dry["diff"]["draining_listeners"], json!(["in"]));
     assert_eq!(api.store.view().revision, real["revision"]);
 
-    assert_eq!(
-        api.put(&forced, variant(1)).header("if-match", "1").expect(200).await["version"],
-        2
-    );
+    let conditional = api.put(&forced, variant(1)).header("if-match", "1");
+    assert_eq!(conditional.parse::<SnapshotWritten>().await.version, 2);
     let revision = api.store.view().revision;
-    assert_eq!(
-        api.post(&format!("{WEB}/rollback?dry_run=true"), "").expect(200).await["version"],
-        3
-    );
+    let dry: SnapshotWritten = api.post(&format!("{WEB}/rollback?dry_run=true"), "").parse().await;
+    assert_eq!(dry.version, 3);
     assert_eq!(api.store.view().revision, revision);
 }
 
@@ -211,7 +208,7 @@ async fn a_repeated_request_gets_the_first_reply_whatever_happened_since() {
     }
     api.delete(&format!("{WEB}?purge=true")).expect(200).await;
     api.put(WEB, variant(9)).expect(201).await;
-    let revision = api.put(service, hosts([9])).expect(200).await["revision"].clone();
+    let revision = api.put(service, hosts([9])).parse::<EndpointsWritten>().await.revision;
     for (n, first) in first.iter().enumerate() {
         let again = send(n).await;
         assert_eq!((again.status, again.text()), (first.status, first.text()));
@@ -287,7 +284,6 @@ async fn any_node_id_names_a_snapshot_and_lists_are_paged() {
 async fn a_full_store_refuses_growth_and_says_why() {
     let api = Setup { quota_bytes: Some(20_000), ..Setup::default() }.one().await;
     api.put(WEB, variant(1)).expect(201).await;
-    let problem = api.put("/v1/endpoints/a", hosts(1..=20_000)).expect(507).await;
-    assert!(says(&problem["detail"], "--quota-bytes"), "{problem}");
+    api.put("/v1/endpoints/a", hosts(1..=20_000)).expect_problem(507, "--quota-bytes").await;
     api.delete(WEB).expect(200).await;
 }

@@ -1,6 +1,6 @@
 //! Policies that cannot be enforced, and objects that are not accepted.
 
-use chancery_catalog::{Catalog, Settings};
+use chancery_api::manifests::ManifestsWritten;
 use chancery_store::{Key, Op, Put, Txn};
 
 use super::*;
@@ -19,11 +19,11 @@ async fn a_policy_keeps_its_file_from_being_applied_but_not_from_being_deleted()
     assert_eq!(api.store.view().revision, 0);
 
     let skipping = format!("{APPLY}?skip_kind=EnvoyFilter&skip_kind=AuthorizationPolicy");
-    let reply = api.post(&skipping, file.clone()).expect(200).await;
-    assert!(warns(&reply, &["HTTPRoute bank/lost", "BackendNotFound"]), "{reply}");
-    assert!(warns(&reply, &["AuthorizationPolicy no", "leaves out"]), "{reply}");
-    let deleted = api.post("/v1/manifests/delete", file).expect(200).await;
-    assert_eq!(deleted["counts"]["deleted"], 6);
+    let reply = api.post(&skipping, file.clone()).parse().await;
+    assert!(warns(&reply, &["HTTPRoute bank/lost", "BackendNotFound"]), "{reply:?}");
+    assert!(warns(&reply, &["AuthorizationPolicy no", "leaves out"]), "{reply:?}");
+    let deleted: ManifestsWritten = api.post("/v1/manifests/delete", file).parse().await;
+    assert_eq!(deleted.counts.deleted, 6);
 }
 
 #[tokio::test]
@@ -49,7 +49,7 @@ async fn what_an_earlier_release_left_open_is_closed_without_a_write() {
     api.store.write(Txn { ops: vec![edit], ..Txn::default() }).await.unwrap();
 
     api.put("/v1/freeze", ()).expect(200).await;
-    tokio::spawn(Catalog::new(api.store.clone(), Settings::default()).manifests().upkeep(Vec::new));
+    tokio::spawn(api.catalog().manifests().upkeep(Vec::new));
     assert!(!api.get(ROLE).send().await.text().contains("/admin"));
     api.delete("/v1/freeze").expect(200).await;
     until(async || api.get(ROLE).send().await.text().contains("/admin")).await;
@@ -60,8 +60,9 @@ async fn what_an_earlier_release_left_open_is_closed_without_a_write() {
 
     assert!(warns(&apply(&api, shop()).await, &["VirtualService shop/site", "sourceLabels"]));
     api.post(APPLY, site.to_string()).expect(422).await;
-    let deleted = api.post("/v1/manifests/delete", site.to_string()).expect(200).await;
-    assert_eq!(deleted["counts"]["deleted"], 1);
+    let deleted: ManifestsWritten =
+        api.post("/v1/manifests/delete", site.to_string()).parse().await;
+    assert_eq!(deleted.counts.deleted, 1);
 }
 
 #[tokio::test]
@@ -76,8 +77,8 @@ async fn a_fault_is_told_for_as_long_as_it_remains() {
     }
     assert!(says(&get(&api, "httproute/shop/stray").await["status"]["idle"], "infra/egde"));
     let elsewhere = apply(&api, service("bank/vault")).await;
-    assert!(warns(&elsewhere, &["elsewhere", ": 1;"]), "{elsewhere}");
-    assert_eq!(elsewhere["unaccepted"], json!([]));
+    assert!(warns(&elsewhere, &["elsewhere", ": 1;"]), "{elsewhere:?}");
+    assert_eq!(elsewhere.unaccepted.len(), 0);
     let deleted = api.delete("/v1/manifests/httproute/shop/stray").expect(200).await;
     assert_eq!((&deleted["warnings"], &deleted["unaccepted"]), (&json!([]), &json!([])));
 
@@ -87,7 +88,7 @@ async fn a_fault_is_told_for_as_long_as_it_remains() {
     ] {
         for is_first in [true, false] {
             let reply = apply(&api, file.clone()).await;
-            assert!(reply["changed"] == is_first && warns(&reply, &words), "{reply}");
+            assert!(reply.changed == is_first && warns(&reply, &words), "{reply:?}");
         }
     }
 }

@@ -6,6 +6,7 @@ mod staged;
 mod tokens;
 mod writes;
 
+use chancery_api::manifests::ManifestsWritten;
 use serde_json::{Value, json};
 
 use crate::harness::Replica;
@@ -67,23 +68,23 @@ fn shop() -> String {
     gateway() + &route("shop/cart", "/cart") + &service("shop/cart") + &slice("shop/cart", [1])
 }
 
-async fn apply(api: &Replica, file: String) -> Value {
-    api.post(APPLY, file).expect(200).await
+async fn apply(api: &Replica, file: String) -> ManifestsWritten {
+    api.post(APPLY, file).parse().await
 }
 
 async fn get(api: &Replica, id: &str) -> Value {
     api.get(&format!("/v1/manifests/{id}")).expect(200).await
 }
 
-async fn version(api: &Replica) -> Value {
-    api.get(EDGE).expect(200).await["version"].take()
+async fn version(api: &Replica) -> u64 {
+    api.snapshot(EDGE).await.version.version
 }
 
 async fn host_count(api: &Replica) -> usize {
     api.get(HOSTS).send().await.text().matches("127.0.0.").count()
 }
 
-fn warns(reply: &Value, words: &[&str]) -> bool {
-    let has_all = |line: &Value| words.iter().all(|word| crate::harness::says(line, word));
-    reply["warnings"].as_array().unwrap().iter().any(has_all)
+/// Whether one warning contains all the words.
+fn warns(reply: &ManifestsWritten, words: &[&str]) -> bool {
+    reply.warnings.iter().any(|warning| words.iter().all(|word| warning.contains(word)))
 }

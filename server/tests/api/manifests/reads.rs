@@ -1,5 +1,7 @@
+//! Listing and reading manifests, their status, and `explain`.
+
 use super::*;
-use crate::harness::{column, replica, says};
+use crate::harness::{column, replica};
 
 #[tokio::test]
 async fn lists_are_paged_across_kinds_and_filtered() {
@@ -34,7 +36,7 @@ async fn lists_are_paged_across_kinds_and_filtered() {
 async fn a_backend_without_hosts_shows_in_status_while_it_lasts() {
     let api = replica().await;
     let applied = apply(&api, gateway() + &route("shop/cart", "/") + &service("shop/cart")).await;
-    assert!(warns(&applied, &["cart"]), "{applied}");
+    assert!(warns(&applied, &["cart"]), "{applied:?}");
     let no_endpoints = async || {
         let route = get(&api, "httproute/shop/cart").await;
         let conditions = route["status"]["parents"][0]["conditions"].as_array().unwrap();
@@ -63,7 +65,7 @@ async fn secrets_are_redacted_and_keep_their_values_when_written_back() {
             "{shown}"
         );
     }
-    assert_eq!(apply(&api, read.to_string()).await["changed"], false);
+    assert!(!apply(&api, read.to_string()).await.changed);
     assert_eq!(get(&api, "secret/shop/key?reveal=true").await["data"]["password"], "aHVudGVy");
 }
 
@@ -78,7 +80,7 @@ async fn explain_follows_a_request_through_the_stored_objects() {
         (&json!("HTTPRoute shop/cart"), &json!("forward"))
     );
     assert_eq!(ask("url=http://a:8080/other").expect(200).await["status"], 404);
-    assert!(says(&ask("url=ftp://a").expect(422).await["detail"], "ftp"));
+    ask("url=ftp://a").expect_problem(422, "ftp").await;
     ask("url=http://a&header=x").expect(400).await;
     api.get("/v1/snapshots/%40gateway%2Fa%2Fb/explain?url=a").expect(404).await;
     api.get("/v1/snapshots/edge/explain?url=a").expect(422).await;

@@ -1,11 +1,19 @@
+//! What tokens that are limited to namespaces or snapshots may do to manifests.
+
+use chancery_api::rollouts::{Rollout, RolloutState};
+use chancery_api::tokens::TokenCreated;
+
 use super::*;
-use crate::harness::{column, protected, says};
+use crate::harness::{column, protected};
+
+async fn holder_of(root: &Replica, grant: Value) -> Replica {
+    let created: TokenCreated = root.post("/v1/tokens", grant.to_string()).expect_as(201).await;
+    root.with_token(&created.token.unwrap())
+}
 
 async fn of_shop(root: &Replica, role: &str) -> Replica {
     let grant = json!({"name": format!("shop-{role}"), "role": role, "namespaces": ["shop"]});
-    root.with_token(
-        root.post("/v1/tokens", grant.to_string()).expect(201).await["token"].as_str().unwrap(),
-    )
+    holder_of(root, grant).await
 }
 
 #[tokio::test]
@@ -34,7 +42,7 @@ async fn a_token_of_a_namespace_reaches_its_objects_and_nothing_else() {
         team.get("/v1/tokens"),
         team.get("/v1/backup"),
     ] {
-        assert!(says(&call.expect(403).await["detail"], "is limited to the manifests in shop"));
+        call.expect_problem(403, "is limited to the manifests in shop").await;
     }
     assert_eq!(root.store.view().revision, revision);
     let listed =
@@ -68,17 +76,15 @@ async fn a_team_that_may_read_a_gateway_cannot_steer_its_rollouts() {
     let (rollout, policy) = (format!("{EDGE}/rollout"), format!("{EDGE}/rollout/policy"));
     root.put(&policy, "waves: 1").expect(200).await;
     let grant = json!({"name": "shop", "role": "write", "namespaces": ["shop"], "prefixes": ["@gateway/infra/edge"]});
-    let team = root.with_token(
-        root.post("/v1/tokens", grant.to_string()).expect(201).await["token"].as_str().unwrap(),
-    );
+    let team = holder_of(&root, grant).await;
     apply(&team, route("shop/cart", "/new")).await;
     let steering =
         ["promote", "pause", "abort"].map(|verb| team.post(&format!("{rollout}/{verb}"), ""));
     for call in steering.into_iter().chain([team.delete(&policy), team.put(&policy, "waves: 100%")])
     {
-        assert!(says(&call.expect(403).await["detail"], "others share"));
+        call.expect_problem(403, "others share").await;
     }
-    assert_eq!(team.get(&rollout).expect(200).await["state"], "running");
+    assert_eq!(team.get(&rollout).parse::<Rollout>().await.state, RolloutState::Running);
     let operator = root.holder("edge", "write", &["@gateway/infra/edge"]).await;
     operator.post(&format!("{rollout}/promote"), "").expect(200).await;
 }
@@ -103,5 +109,5 @@ async fn other_limits_give_no_power_over_routes() {
     let of_snapshots = root.holder("old", "admin", &["shop", "@"]).await;
     of_snapshots.post(APPLY, route("shop/cart", "/")).expect(403).await;
     of_snapshots.get(APPLY).expect(403).await;
-    assert_eq!((version(&root).await, host_count(&root).await), (json!(1), 2));
+    assert_eq!((version(&root).await, host_count(&root).await), (1, 2));
 }

@@ -1,17 +1,20 @@
+//! Applying and deleting manifests.
+
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use chancery_api::manifests::ManifestsWritten;
 use chancery_catalog::{Catalog, Settings};
 use chancery_store::{Key, Op, Txn};
 use futures_util::future::join_all;
 
 use super::*;
-use crate::harness::{Setup, column, replica, says, until};
+use crate::harness::{Setup, column, replica, until};
 
 #[tokio::test]
 async fn objects_status_snapshots_and_endpoints_share_one_revision() {
     let api = replica().await;
-    let reply = apply(&api, shop()).await;
+    let reply = api.post(APPLY, shop()).expect(200).await;
     assert_eq!((&reply["revision"], &reply["warnings"]), (&json!(1), &json!([])));
     assert_eq!((&reply["counts"]["created"], &reply["endpoints"]), (&json!(5), &json!(1)));
     assert_eq!(column(&reply["snapshots"], "name"), json!(["@gateway/infra/edge"]));
@@ -27,7 +30,7 @@ async fn objects_status_snapshots_and_endpoints_share_one_revision() {
 
     // What a read gives is taken back as it is.
     for file in [shop(), route.to_string()] {
-        let again = apply(&api, file).await;
+        let again = api.post(APPLY, file).expect(200).await;
         assert_eq!((&again["changed"], api.store.view().revision), (&json!(false), 1));
         assert_eq!(column(&again["snapshots"], "changed"), json!([false]));
     }
@@ -42,12 +45,9 @@ async fn nothing_of_a_refused_file_is_stored() {
     let problem = api.post(APPLY, shop() + &misspelt).expect(422).await;
     assert_eq!(problem["errors"][0]["line"], (shop() + &misspelt).lines().count());
     let unknown = object("v1", "Secret", "shop/key", "stringData: {a: '[redacted]'}");
-    assert!(says(
-        &api.post(APPLY, shop() + &unknown).expect(422).await["detail"],
-        "no value is stored"
-    ));
+    api.post(APPLY, shop() + &unknown).expect_problem(422, "no value is stored").await;
     let long = gateway().replace("name: edge", &format!("name: {}", ["abc"; 62].join(".")));
-    assert!(says(&api.post(APPLY, long).expect(422).await["detail"], "over 253 bytes"));
+    api.post(APPLY, long).expect_problem(422, "over 253 bytes").await;
     assert_eq!(api.store.view().revision, 0);
 
     let small = Setup { quota_bytes: Some(3000), ..Setup::default() }.one().await;
@@ -61,12 +61,12 @@ async fn a_change_of_workloads_compiles_nothing_and_passes_a_freeze() {
     apply(&api, shop()).await;
     api.put("/v1/freeze", ()).expect(200).await;
     let moved = apply(&api, slice("shop/cart", [1, 2])).await;
-    assert_eq!(column(&moved["snapshots"], "changed"), json!([false]));
+    assert_eq!(Vec::from_iter(moved.snapshots.iter().map(|snapshot| snapshot.changed)), [false]);
     // So does a file in which nothing else differs.
     apply(&api, shop().replace(&slice("shop/cart", [1]), &slice("shop/cart", [1, 2, 3]))).await;
-    assert_eq!((host_count(&api).await, version(&api).await), (3, json!(1)));
-    let emptied = api.delete("/v1/manifests/endpointslice/shop/cart").expect(200).await;
-    assert!(warns(&emptied, &["cart"]), "{emptied}");
+    assert_eq!((host_count(&api).await, version(&api).await), (3, 1));
+    let emptied = api.delete("/v1/manifests/endpointslice/shop/cart").parse().await;
+    assert!(warns(&emptied, &["cart"]), "{emptied:?}");
     assert!(api.metrics().await.contains("chancery_manifest_compile_seconds_count 1\n"));
     let trail = api.get("/v1/audit?trail=endpoints").expect(200).await;
     assert_eq!(column(&trail["entries"], "action"), json!(["workloads.delete", "workloads.apply"]));
@@ -76,7 +76,7 @@ async fn a_change_of_workloads_compiles_nothing_and_passes_a_freeze() {
         api.post(APPLY, change.clone()).expect(409).await["type"],
         "urn:chancery:problem:frozen"
     );
-    assert!(warns(&api.post("/v1/manifests?dry_run=true", change).expect(200).await, &["frozen"]));
+    assert!(warns(&api.post("/v1/manifests?dry_run=true", change).parse().await, &["frozen"]));
     assert_eq!(host_count(&api).await, 0);
 }
 
@@ -95,20 +95,17 @@ async fn concurrent_writes_at_all_replicas_end_as_one_apply_would() {
 
     let fresh = replica().await;
     apply(&fresh, gateway() + &files.concat()).await;
-    let expected = fresh.get(EDGE).expect(200).await;
+    let expected = fresh.snapshot(EDGE).await;
     assert_eq!(host_count(&fresh).await, 9);
     for api in &replicas {
-        let snapshot = api.get(EDGE).expect(200).await;
-        assert_eq!(
-            (&snapshot["hash"], &snapshot["sources"]),
-            (&expected["hash"], &expected["sources"])
-        );
+        let snapshot = api.snapshot(EDGE).await;
+        assert_eq!(snapshot.version.hash, expected.version.hash);
+        assert_eq!(snapshot.sources, expected.sources);
         assert_eq!(api.get(HOSTS).expect(200).await, fresh.get(HOSTS).expect(200).await);
         // Each replica's compiler has seen other states on the way.
-        assert_eq!(
-            api.post("/v1/manifests?force=true", gateway()).expect(200).await["changed"],
-            false
-        );
+        let forced: ManifestsWritten =
+            api.post("/v1/manifests?force=true", gateway()).parse().await;
+        assert!(!forced.changed);
     }
 }
 
@@ -127,7 +124,7 @@ async fn a_change_to_a_service_gets_through_host_churn_at_other_replicas() {
         for port in 81..84 {
             let reply =
                 apply(&replicas[0], service("shop/cart").replace("80", &port.to_string())).await;
-            assert_eq!(reply["changed"], true);
+            assert!(reply.changed);
         }
         apply(&replicas[0], service("shop/cart")).await;
         done.store(true, Relaxed);
@@ -147,19 +144,19 @@ async fn faults_are_told_to_the_writer_that_has_or_causes_them() {
     apply(&api, shop()).await;
     for _ in 0..2 {
         let hidden = apply(&api, route("shop/late", "/cart")).await;
-        assert!(warns(&hidden, &["HTTPRoute shop/late", "HTTPRoute shop/cart"]), "{hidden}");
+        assert!(warns(&hidden, &["HTTPRoute shop/late", "HTTPRoute shop/cart"]), "{hidden:?}");
     }
     let other = apply(&api, route("shop/other", "/other")).await;
-    assert_eq!(other["warnings"].as_array().unwrap().len(), 1);
-    assert!(warns(&other, &["HTTPRoute shop/late, which is not in this write"]), "{other}");
-    let deleted = api.delete("/v1/manifests/service/shop/cart").expect(200).await;
+    assert_eq!(other.warnings.len(), 1);
+    assert!(warns(&other, &["HTTPRoute shop/late, which is not in this write"]), "{other:?}");
+    let deleted = api.delete("/v1/manifests/service/shop/cart").parse().await;
     assert!(
         warns(&deleted, &["HTTPRoute shop/other", "not in this write", "BackendNotFound"]),
-        "{deleted}"
+        "{deleted:?}"
     );
     let many: String = (0..60).map(|n| route(&format!("shop/r{n}"), &format!("/r{n}"))).collect();
     let reply = apply(&api, many).await;
-    assert!((0..60).all(|n| warns(&reply, &[&format!("shop/r{n}: BackendNotFound")])), "{reply}");
+    assert!((0..60).all(|n| warns(&reply, &[&format!("shop/r{n}: BackendNotFound")])), "{reply:?}");
 }
 
 #[tokio::test]
@@ -175,7 +172,7 @@ async fn a_dry_run_shows_objects_snapshots_and_endpoints_and_stores_nothing() {
     assert_eq!(column(&reply["snapshots"][0]["diff"]["changes"], "type"), json!(["route"]));
     assert_eq!(column(&reply["endpoints_diff"]["changes"], "action"), json!(["changed"]));
     assert_eq!(api.store.view().revision, 1);
-    assert_eq!(apply(&api, shop()).await["changed"], false);
+    assert!(!apply(&api, shop()).await.changed);
 }
 
 #[tokio::test]
@@ -201,15 +198,15 @@ async fn a_compiled_snapshot_follows_its_objects_and_nothing_else() {
     let api = replica().await;
     api.post("/v1/manifests?message=Open&author=ada", shop()).expect(200).await;
     for call in [api.put(EDGE, "resources: []"), api.patch(EDGE, "{}"), api.put(HOSTS, "{}")] {
-        assert!(says(&call.expect(422).await["detail"], "apply or delete the objects"));
+        call.expect_problem(422, "apply or delete the objects").await;
     }
     api.post(&format!("{EDGE}/rollback"), ()).expect(422).await;
-    assert!(says(&api.delete(EDGE).expect(422).await["detail"], "delete those"));
+    api.delete(EDGE).expect_problem(422, "delete those").await;
 
     let file = gateway() + &route("shop/never", "/");
     let deleted = api.post("/v1/manifests/delete", file).expect(200).await;
     assert_eq!(column(&deleted["objects"], "action"), json!(["deleted", "deleted", "absent"]));
-    assert_eq!(api.get(EDGE).expect(200).await["resources"], json!([]));
+    assert!(api.snapshot(EDGE).await.resources.is_empty());
     let history = api.get(&format!("{EDGE}/versions")).expect(200).await;
     let messages = json!(["Delete gatewayclass/-/chancery and 1 more", "Open"]);
     assert_eq!(column(&history["versions"], "message"), messages);
@@ -256,7 +253,7 @@ async fn manifests_of_a_later_format_are_refused_by_name() {
     let edit = Op::Edit { key, puts: Vec::new(), removes: Vec::new(), meta, version: None };
     api.store.write(Txn { ops: vec![edit], ..Txn::default() }).await.unwrap();
     for call in [api.post(APPLY, route("shop/new", "/")), api.get(APPLY)] {
-        assert!(says(&call.expect(503).await["detail"], "format 2, and this release reads 1"));
+        call.expect_problem(503, "format 2, and this release reads 1").await;
     }
     assert_eq!(version(&api).await, 1);
 }
