@@ -102,6 +102,18 @@ impl Output {
         self.expect_code(0)
     }
 
+    /// The command must have succeeded, with all of `parts` on stdout.
+    #[track_caller]
+    pub fn prints(self, parts: &[&str]) {
+        assert_contains(&self.success().stdout, parts);
+    }
+
+    /// The command must have exited with `code`, with all of `parts` on stderr.
+    #[track_caller]
+    pub fn fails(self, code: i32, parts: &[&str]) {
+        assert_contains(&self.expect_code(code).stderr, parts);
+    }
+
     #[track_caller]
     pub fn json(&self) -> Value {
         self.parse()
@@ -116,5 +128,12 @@ impl Output {
                 panic!("{} printed unexpected JSON ({error}): {}", self.command, self.stdout)
             }
         }
+    }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is missing from:\n{text}");
     }
 }

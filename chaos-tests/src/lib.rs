@@ -23,7 +23,7 @@ pub mod xds;
 
 pub use backend::Backend;
 pub use certificate::Certificate;
-pub use cli::{Cli, Output};
+pub use cli::{Cli, Output, assert_contains};
 pub use cluster::{Cluster, Replica};
 pub use envoy::{Envoy, EnvoyBuilder, Flavor, Mode, Release};
 pub use http::{Answer, Connection, answered_by, get, served_by, wait_for_backend};

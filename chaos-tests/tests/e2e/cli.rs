@@ -11,8 +11,8 @@ use chancery_api::descriptors::DescriptorsList;
 use chancery_api::proxies::SyncState;
 use chancery_api::snapshots::{Snapshot, SnapshotWritten};
 use chancery_chaos_tests::{
-    Backend, Cli, Cluster, Envoy, Mode, Output, Process, Release, Rest, Scratch, config,
-    eventually, free_addr, free_port, loopback, programs, wait_for_backend, xds,
+    Backend, Cli, Cluster, Envoy, Mode, Output, Process, Release, Rest, Scratch, assert_contains,
+    config, eventually, free_addr, free_port, loopback, programs, wait_for_backend, xds,
 };
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -24,13 +24,6 @@ fn words(line: &str) -> Vec<&str> {
 
 async fn offline(scratch: &Scratch, line: &str) -> Output {
     Cli::new(words(line)).current_dir(scratch.path()).run().await
-}
-
-#[track_caller]
-fn has(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "{part:?} is missing from:\n{text}");
-    }
 }
 
 /// The rows of a table, without its header.
@@ -54,7 +47,7 @@ async fn a_snapshot_from_first_write_to_deletion() {
     let offline_hash = validated["hash"].as_str().unwrap();
     let apply =
         cluster.cli(["apply", "-f", "-", "-m", "first & best"]).env("USER", "ada").stdin(first);
-    has(&apply.run().await.success().stdout, &["Snapshot web is now at version 1"]);
+    apply.run().await.prints(&["Snapshot web is now at version 1"]);
     let stored = cluster.run("get web -o json").await.success().parse::<Snapshot>().version;
     assert_eq!([stored.hash, stored.author, stored.message], [offline_hash, "ada", "first & best"]);
 
@@ -66,10 +59,7 @@ async fn a_snapshot_from_first_write_to_deletion() {
         cluster.scratch.write(name, cluster.run(line).await.success().stdout);
         assert_eq!(cluster.run(&format!("diff web -f {name}")).await.success().stdout, "");
     }
-    has(
-        &cluster.run("apply -f get.yaml").await.success().stdout,
-        &["web is unchanged at version 1"],
-    );
+    cluster.run("apply -f get.yaml").await.prints(&["web is unchanged at version 1"]);
 
     let change = [
         "~ listener web",
@@ -79,17 +69,17 @@ async fn a_snapshot_from_first_write_to_deletion() {
         "0 proxies affected",
         "will drain: web",
     ];
-    has(&cluster.run("diff -f 2.yaml").await.expect_code(1).stdout, &change);
-    has(&cluster.run("apply -f 2.yaml --dry-run").await.success().stdout, &change);
+    assert_contains(&cluster.run("diff -f 2.yaml").await.expect_code(1).stdout, &change);
+    cluster.run("apply -f 2.yaml --dry-run").await.prints(&change);
     cluster.run("apply -f 2.yaml --if-version 7").await.expect_code(1);
     let second: SnapshotWritten =
         cluster.run("apply -f 2.yaml --if-version 1 -o json").await.success().parse();
     assert_eq!(second.version, 2, "neither the dry run nor the refused write made a version");
-    has(&cluster.run("diff web").await.expect_code(1).stdout, &change);
+    assert_contains(&cluster.run("diff web").await.expect_code(1).stdout, &change);
 
-    has(&cluster.run("rollback web").await.success().stdout, &["version 3"]);
+    cluster.run("rollback web").await.prints(&["version 3"]);
     cluster.run("diff web --from 1 --to 3").await.success();
-    has(&cluster.run("rollback --snapshot web --to 2").await.success().stdout, &["version 4"]);
+    cluster.run("rollback --snapshot web --to 2").await.prints(&["version 4"]);
     let third: Snapshot = cluster.run("get web --version 3 -o json").await.success().parse();
     assert_eq!(third.version.hash, offline_hash);
     let history = cluster.run("history web").await.success();
@@ -98,11 +88,8 @@ async fn a_snapshot_from_first_write_to_deletion() {
     assert_eq!(rows(&cluster.run("get").await.success())[0][..3], ["web", "4", "4"]);
 
     cluster.scratch.write("bare.json", clusters(&["c"]));
-    has(
-        &cluster.run("apply -f bare.json --snapshot web").await.expect_code(1).stderr,
-        &["--force"],
-    );
-    has(
+    cluster.run("apply -f bare.json --snapshot web").await.fails(1, &["--force"]);
+    assert_contains(
         &cluster.run("diff web -f bare.json").await.expect_code(1).stdout,
         &["- listener web", "+ cluster c"],
     );
@@ -133,19 +120,16 @@ async fn a_directory_is_one_snapshot_and_errors_name_its_files() {
     cluster.scratch.write("conf/c.yml", utf16(item("c", "conect_timeout")));
     cluster.scratch.write("conf/notes.txt", "not configuration");
     for line in ["apply -f conf", "diff -f conf", "validate -f conf", "render -f conf"] {
-        has(&cluster.run(line).await.expect_code(1).stderr, &["conf/c.yml:4: ", "connect_timeout"]);
+        cluster.run(line).await.fails(1, &["conf/c.yml:4: ", "connect_timeout"]);
     }
     cluster.scratch.write("conf/c.yml", item("b", "connect_timeout"));
-    has(&cluster.run("apply -f conf").await.expect_code(1).stderr, &["conf/c.yml", "conf/b.yaml"]);
+    cluster.run("apply -f conf").await.fails(1, &["conf/c.yml", "conf/b.yaml"]);
 
     cluster.scratch.write("conf/c.yml", utf16(item("c", "connect_timeout")));
     cluster
         .scratch
         .write("routes.json", config::resources([config::routes("r", "outside")]).to_string());
-    has(
-        &cluster.run("apply -f conf -f routes.json").await.expect_code(1).stderr,
-        &["routes.json:1: ", "outside"],
-    );
+    cluster.run("apply -f conf -f routes.json").await.fails(1, &["routes.json:1: ", "outside"]);
     let files = "-f conf -f routes.json --external-cluster outside -o json";
     let applied: SnapshotWritten = cluster.run(&format!("apply {files}")).await.success().parse();
     let validated = cluster.run(&format!("validate {files}")).await.success().json();
@@ -176,7 +160,7 @@ async fn variables_reach_only_their_own_command() {
         with_variables("apply -f -").stdin(clusters(&["c"])).run().await.success().parse();
     assert_eq!((written.name.as_str(), written.delivery.unwrap().synced), ("s", 0));
     with_variables("delete").run().await.expect_code(2);
-    has(&with_variables("-o table get").run().await.success().stdout, &["NAME"]);
+    with_variables("-o table get").run().await.prints(&["NAME"]);
     let bootstrap = with_variables("bootstrap --node-id n").run().await.success().stdout;
     assert!(bootstrap.starts_with("node:") && !bootstrap.contains("region"), "{bootstrap}");
 }
@@ -194,7 +178,7 @@ async fn serve_takes_flags_over_variables_over_its_file() {
         settings.replace("data_dir", "data_dri").replace(&admin.to_string(), "nowhere"),
     );
     let refused = offline(&scratch, "serve --config bad.yaml").await.expect_code(2);
-    has(
+    assert_contains(
         &refused.stderr,
         &["bad.yaml: data_dri", "did you mean `data_dir`", "admin_addr: invalid value"],
     );
@@ -229,9 +213,9 @@ async fn the_client_fails_over_and_says_when_it_cannot() {
         .run("apply -f 2.json --snapshot s --retry-for 60s --wait --timeout 1s")
         .await
         .expect_code(3);
-    has(&second.stdout, &["version 2"]);
-    has(&second.stderr, &["these replicas do not answer: a", "the write is committed"]);
-    has(&cluster.run("proxies").await.success().stderr, &["replica a is unreachable"]);
+    assert_contains(&second.stdout, &["version 2"]);
+    assert_contains(&second.stderr, &["these replicas do not answer: a", "the write is committed"]);
+    assert_contains(&cluster.run("proxies").await.success().stderr, &["replica a is unreachable"]);
     let members = cluster.run("cluster").await.success();
     assert_eq!(rows(&members).iter().map(|row| row[0]).collect::<Vec<_>>(), ["a", "b", "c"]);
     assert_eq!(rows(&members)[0][1], "unreachable");
@@ -243,10 +227,7 @@ async fn the_client_fails_over_and_says_when_it_cannot() {
     })
     .await;
     cluster.run("get s --retry-for 0s").await.expect_code(3);
-    has(
-        &cluster.run("delete s --retry-for 0s").await.expect_code(3).stderr,
-        &["nothing was written"],
-    );
+    cluster.run("delete s --retry-for 0s").await.fails(3, &["nothing was written"]);
     let stored: Snapshot = cluster.run("get s --stale -o json").await.success().parse();
     assert_eq!(stored.version.version, 2);
 }
@@ -280,10 +261,10 @@ async fn a_write_whose_reply_is_lost_is_applied_once() {
     }
     // Unlike `apply`, a rollback that ran twice would make two versions.
     let both = format!("--server {lossy},{}", cluster[0].admin);
-    has(&cluster.run(&format!("rollback s {both}")).await.success().stdout, &["now at version 3"]);
+    cluster.run(&format!("rollback s {both}")).await.prints(&["now at version 3"]);
     let unknown =
         cluster.run(&format!("rollback s --retry-for 1s --server {lossy}")).await.expect_code(4);
-    has(&unknown.stderr, &["may or may not"]);
+    assert_contains(&unknown.stderr, &["may or may not"]);
     let stored: Snapshot = cluster.run("get s -o json").await.success().parse();
     assert_eq!(stored.version.version, 4);
     cluster.run(&format!("delete s {both}")).await.success();
@@ -305,28 +286,28 @@ async fn wait_tells_acceptance_from_rejection() {
 
     let accepted =
         cluster.run("apply -f good.json --snapshot edge --wait --timeout 60s").await.success();
-    has(&accepted.stdout, &["version 1", "Accepted by 1 of 1 proxy"]);
+    assert_contains(&accepted.stdout, &["version 1", "Accepted by 1 of 1 proxy"]);
     wait_for_backend(port, "one").await;
     assert_eq!(
         rows(&cluster.run("proxies --region eu").await.success())[0][..6],
         ["edge", "edge", "1", "synced", "a", "eu"]
     );
-    has(
+    assert_contains(
         &cluster.run("diff edge -f bad.json").await.expect_code(1).stdout,
         &["1 proxy affected", "No listener will drain"],
     );
 
     let rejected =
         cluster.run("apply -f bad.json --snapshot edge --wait --timeout 60s").await.expect_code(1);
-    has(&rejected.stdout, &["version 2"]);
-    has(
+    assert_contains(&rejected.stdout, &["version 2"]);
+    assert_contains(
         &rejected.stderr,
         &["1 of 1 proxy rejected", "edge: ", config::MISSING_FILE, "chancery rollback edge"],
     );
-    has(
-        &cluster.run("proxies --state rejected").await.success().stdout,
-        &["cluster:rejected", config::MISSING_FILE],
-    );
+    cluster
+        .run("proxies --state rejected")
+        .await
+        .prints(&["cluster:rejected", config::MISSING_FILE]);
     assert_eq!(cluster.run("proxies --state synced").await.success().stdout, "");
     let again: SnapshotWritten = cluster
         .run("apply -f bad.json --snapshot edge --wait -o json")
@@ -336,10 +317,7 @@ async fn wait_tells_acceptance_from_rejection() {
     assert!(!again.changed);
     assert_eq!(again.delivery.unwrap().rejected[0].id, "edge");
 
-    has(
-        &cluster.run("rollback edge --wait --timeout 60s").await.success().stdout,
-        &["version 3", "Accepted by 1"],
-    );
+    cluster.run("rollback edge --wait --timeout 60s").await.prints(&["version 3", "Accepted by 1"]);
 }
 
 #[tokio::test]
@@ -361,8 +339,8 @@ async fn wait_names_the_proxies_that_are_still_pending() {
         .run("apply -f warming.json --snapshot slow --wait --timeout 3s")
         .await
         .expect_code(3);
-    has(&output.stdout, &["version 2"]);
-    has(&output.stderr, &["committed", "within 3s", "pending: slow"]);
+    assert_contains(&output.stdout, &["version 2"]);
+    assert_contains(&output.stderr, &["committed", "within 3s", "pending: slow"]);
 }
 
 #[tokio::test]
@@ -383,12 +361,9 @@ async fn live_endpoints_steer_traffic() {
         .run(&format!("endpoints set a/b {} --wait --timeout 60s", one.addr))
         .await
         .success();
-    has(&shared.stdout, &["Shared endpoints of a/b", "Accepted by 1"]);
+    assert_contains(&shared.stdout, &["Shared endpoints of a/b", "Accepted by 1"]);
     wait_for_backend(port, "one").await;
-    has(
-        &cluster.run(&format!("endpoints add a/b {}", one.addr)).await.success().stdout,
-        &["unchanged"],
-    );
+    cluster.run(&format!("endpoints add a/b {}", one.addr)).await.prints(&["unchanged"]);
     cluster.run(&format!(
             "endpoints add --snapshot s a/b {},[::1]:1 --weight 3 --zone z --health healthy --force",
             two.addr
@@ -410,10 +385,7 @@ async fn live_endpoints_steer_traffic() {
         "hosts.yaml",
         cluster.run("endpoints get --snapshot s a/b -o yaml").await.success().stdout,
     );
-    has(
-        &cluster.run("endpoints set --snapshot s a/b -f hosts.yaml").await.success().stdout,
-        &["unchanged"],
-    );
+    cluster.run("endpoints set --snapshot s a/b -f hosts.yaml").await.prints(&["unchanged"]);
     cluster.run("endpoints delete --snapshot s a/b --wait --timeout 60s").await.success();
     wait_for_backend(port, "one").await;
     cluster.run("endpoints get --snapshot s a/b").await.expect_code(1);
@@ -444,7 +416,7 @@ async fn descriptors_teach_new_types() {
     );
 
     for line in ["validate -f s.json", "apply -f s.json"] {
-        has(&cluster.run(line).await.expect_code(1).stderr, &["acme.Filter"]);
+        cluster.run(line).await.fails(1, &["acme.Filter"]);
     }
     cluster.run("validate -f s.json --descriptors acme.pb").await.success();
     cluster.run("descriptors add acme -f s.json").await.expect_code(1);
@@ -486,7 +458,7 @@ async fn text_cannot_drive_the_terminal() {
         seen += &(output.stdout + &output.stderr);
     }
     assert!(!seen.contains(|c: char| c != '\n' && (c.is_control() || c == '\u{202e}')), "{seen:?}");
-    has(&seen, &["[2J"]);
+    assert_contains(&seen, &["[2J"]);
 }
 
 #[tokio::test]

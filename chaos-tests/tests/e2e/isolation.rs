@@ -128,8 +128,7 @@ async fn a_node_moves_between_its_id_and_its_cluster_without_reconnecting(flavor
     .await;
     envoy.wait_for_clusters(&["special"]).await;
 
-    let refusal = cluster.cli(["delete", "canary"]).run().await.expect_code(1).stderr;
-    assert!(refusal.contains("which 1 proxy gets") && refusal.contains("--force"), "{refusal}");
+    cluster.run("delete canary").await.fails(1, &["which 1 proxy gets", "--force"]);
     cluster.cli(["delete", "canary", "--force"]).run().await.success();
     wait_for_backend(port, "a").await;
     cluster.cli(["undelete", "canary", "--wait"]).run().await.success();

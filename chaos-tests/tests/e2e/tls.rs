@@ -237,16 +237,13 @@ async fn a_port_beyond_loopback_needs_protection() {
     let serve =
         |flag| Cli::new(["serve", "--name=a", "--data-dir=data", flag]).current_dir(scratch.path());
     for flag in ["--xds-addr=0.0.0.0:0", "--admin-addr=[::]:0", "--peer-addr=0.0.0.0:0"] {
-        let stderr = serve(flag).run().await.expect_code(1).stderr;
-        let words = [&*flag.replace('=', " "), "--tls-cert", "--insecure"].map(str::to_owned);
-        assert!(words.iter().all(|word| stderr.contains(word)), "{stderr}");
+        serve(flag).run().await.fails(1, &[&flag.replace('=', " "), "--tls-cert", "--insecure"]);
     }
     assert!(!scratch.join("data").exists());
     let with_tls = serve("--admin-addr=0.0.0.0:0")
         .arg("--peer-addr=127.0.0.1:0")
         .args(tls_flags(&scratch, "member-a"));
-    let stderr = with_tls.run().await.expect_code(1).stderr;
-    assert!(stderr.contains("--root-token-file"), "{stderr}");
+    with_tls.run().await.fails(1, &["--root-token-file"]);
 }
 
 #[tokio::test]

@@ -230,11 +230,9 @@ async fn a_host_gets_traffic_until_it_is_removed_and_no_longer() {
     let envoy = Envoy::start(Mode::Delta, "edge", &cluster.xds_addrs()).await;
     wait_for_backend(port, "a").await;
 
-    let endpoints = |words: &str| cluster.cli(format!("endpoints {words}").split(' '));
-    endpoints(&format!("remove web {}", a.addr)).run().await.success();
+    cluster.run(&format!("endpoints remove web {}", a.addr)).await.success();
     eventually_eq("the hosts", 1, async || envoy.stat("cluster.web.membership_total").await).await;
-    let refused = endpoints(&format!("remove web {}", b.addr)).run().await.expect_code(1);
-    assert!(refused.stderr.contains("--force"), "{}", refused.stderr);
+    cluster.run(&format!("endpoints remove web {}", b.addr)).await.fails(1, &["--force"]);
 
     cluster[0].kill();
     let period = Duration::from_secs(1);

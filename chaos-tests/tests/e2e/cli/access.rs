@@ -5,7 +5,7 @@ use chancery_chaos_tests::xds::{Client, SECRET};
 use chancery_chaos_tests::*;
 
 use super::node::Node;
-use super::{has, offline, rows, words};
+use super::{offline, rows, words};
 
 #[tokio::test]
 async fn products_with_their_own_tokens() {
@@ -15,13 +15,10 @@ async fn products_with_their_own_tokens() {
     let secret = config::certificate_secret("site", &certificate);
     scratch.write("shop.json", config::resources([secret]).to_string());
 
-    has(
-        &cluster.run("token create ci --role write").await.expect_code(1).stderr,
-        &["admin", "--force"],
-    );
+    cluster.run("token create ci --role write").await.fails(1, &["admin", "--force"]);
     let boss = cluster.run("token create boss --role admin").await.success().stdout;
     scratch.write("boss", &boss);
-    has(&cluster.run("get").await.expect_code(1).stderr, &["needs a token", "--token-file"]);
+    cluster.run("get").await.fails(1, &["needs a token", "--token-file"]);
     let create = "--token-file boss token create ci --role write --prefix shop --ttl 90d -o json";
     let ci = cluster.run(create).await.success().parse::<TokenCreated>().token.unwrap();
     let with = |variable, value: &str, line: &str| {
@@ -31,22 +28,16 @@ async fn products_with_their_own_tokens() {
     let as_boss = |line| with("CHANCERY_TOKEN_FILE", "boss", line);
 
     as_ci("apply -f shop.json --snapshot shop --author mallory").await.success();
-    has(
-        &as_ci("apply -f shop.json --snapshot shopping").await.expect_code(1).stderr,
-        &["does not cover"],
-    );
+    as_ci("apply -f shop.json --snapshot shopping").await.fails(1, &["does not cover"]);
     let shown = as_ci("get shop").await.success().stdout;
     assert!(
         shown.contains("[redacted]") && shown.contains("author: ci") && !shown.contains(key_line)
     );
     scratch.write("shown.yaml", shown);
-    has(&as_ci("apply -f shown.yaml").await.success().stdout, &["unchanged"]);
-    has(
-        &as_ci("apply -f shown.yaml --snapshot shop-2").await.expect_code(1).stderr,
-        &["placeholder"],
-    );
+    as_ci("apply -f shown.yaml").await.prints(&["unchanged"]);
+    as_ci("apply -f shown.yaml --snapshot shop-2").await.fails(1, &["placeholder"]);
     as_ci("get shop --reveal").await.expect_code(1);
-    has(&as_boss("get shop --reveal").await.success().stdout, &[key_line]);
+    as_boss("get shop --reveal").await.prints(&[key_line]);
 
     let mut own = Client::connect(cluster[0].xds, Mode::Delta, "p1").await.in_cluster("shop");
     own.subscribe(SECRET, &["site"]);
@@ -62,10 +53,7 @@ async fn products_with_their_own_tokens() {
     .await;
     let listed = as_ci("proxies").await.success().stdout;
     assert!(listed.contains("p1: cannot load [redacted]") && !listed.contains("p2"), "{listed}");
-    has(
-        &as_ci("apply -f shown.yaml --wait").await.expect_code(1).stderr,
-        &["cannot load [redacted]"],
-    );
+    as_ci("apply -f shown.yaml --wait").await.fails(1, &["cannot load [redacted]"]);
 
     // A flag wins over the other flag's variable.
     as_ci("token list --token-file boss").await.success();
@@ -73,16 +61,16 @@ async fn products_with_their_own_tokens() {
     let tokens = as_boss("token list").await.success();
     assert_eq!(rows(&tokens)[1][..4], ["ci", "write", "shop", "valid"]);
     as_boss("token revoke ci").await.success();
-    has(&as_ci("get shop").await.expect_code(1).stderr, &["revoked"]);
+    as_ci("get shop").await.fails(1, &["revoked"]);
     let audit = as_boss("audit --last 2").await.success();
     let changes: Vec<_> = rows(&audit).iter().map(|row| row[2..6].join(" ")).collect();
     assert_eq!(changes, ["boss token.revoke - ci", "ci snapshot.put shop -"]);
 
     let malformed = with("CHANCERY_TOKEN", "two words", "get").await.expect_code(2).stderr;
     assert!(malformed.contains("one word") && !malformed.contains("two"));
-    has(&with("CHANCERY_TOKEN_FILE", "nowhere", "get").await.expect_code(2).stderr, &["nowhere"]);
+    with("CHANCERY_TOKEN_FILE", "nowhere", "get").await.fails(2, &["nowhere"]);
     let log = cluster[0].log();
-    has(&log, &["sensitive values were asked for", "read refused"]);
+    assert_contains(&log, &["sensitive values were asked for", "read refused"]);
     assert!(![boss.trim(), &ci, key_line].iter().any(|secret| log.contains(secret)));
 }
 
@@ -114,7 +102,7 @@ async fn https_with_a_root_token() {
             "needs a token",
         ),
     ] {
-        has(&offline(&scratch, &line).await.expect_code(code).stderr, &[says]);
+        offline(&scratch, &line).await.fails(code, &[says]);
     }
 }
 
@@ -127,11 +115,11 @@ async fn completions_and_the_manual_page_name_every_command() {
     assert_eq!(std::process::Command::new("bash").arg(file).output().unwrap().stdout, b"promote\n");
 
     let page = Cli::new(["man"]).run().await.success().stdout;
-    has(
+    assert_contains(
         &page,
         &[".TH chancery 1", ".SS \"chancery token create\"", r"\-\-data\-dir", "Exit codes"],
     );
     assert!(!page.contains(r"dev\-guard") && !script.contains("dev-guard"));
     Cli::new(["man", "--out-dir"]).arg(scratch.join("man1")).run().await.success();
-    has(&scratch.read("man1/chancery-member-add.1"), &[r"\-\-peer\-addr"]);
+    assert_contains(&scratch.read("man1/chancery-member-add.1"), &[r"\-\-peer\-addr"]);
 }

@@ -8,8 +8,8 @@ use chancery_api::snapshots::Snapshot;
 use chancery_chaos_tests::config::site;
 use chancery_chaos_tests::*;
 
+use super::clusters;
 use super::node::Node;
-use super::{clusters, has};
 
 in_both_modes!(a_running_envoy_follows_a_cluster_that_is_restored_to_an_earlier_state);
 
@@ -95,14 +95,11 @@ async fn a_backup_under_writes_is_of_one_instant_and_a_failed_one_leaves_nothing
         0o600
     );
 
-    has(&cluster.run("backup -f out/b --data-dir a").await.expect_code(1).stderr, &["in use"]);
-    has(&cluster.run("backup -f out").await.expect_code(2).stderr, &["not a regular file"]);
+    cluster.run("backup -f out/b --data-dir a").await.fails(1, &["in use"]);
+    cluster.run("backup -f out").await.fails(2, &["not a regular file"]);
     cluster.run("backup -f nowhere/b").await.expect_code(1);
     cluster[0].kill();
-    has(
-        &cluster.run("backup -f out/b --retry-for 0s").await.expect_code(3).stderr,
-        &["--data-dir"],
-    );
+    cluster.run("backup -f out/b --retry-for 0s").await.fails(3, &["--data-dir"]);
     assert_eq!(files(&cluster.scratch, "out"), ["b"]);
     assert_eq!(std::fs::read(cluster.scratch.join("out/b")).unwrap(), whole);
 
@@ -110,15 +107,9 @@ async fn a_backup_under_writes_is_of_one_instant_and_a_failed_one_leaves_nothing
     flipped[whole.len() / 2] ^= 1;
     for damaged in [&whole[..whole.len() - 1], &flipped, b"resources: []", b""] {
         cluster.scratch.write("damaged", damaged);
-        has(
-            &cluster.run("restore -f damaged --name n --data-dir n").await.expect_code(1).stderr,
-            &["damaged"],
-        );
+        cluster.run("restore -f damaged --name n --data-dir n").await.fails(1, &["damaged"]);
     }
-    has(
-        &cluster.run("restore -f out/b --name a --data-dir a").await.expect_code(1).stderr,
-        &["empty"],
-    );
+    cluster.run("restore -f out/b --name a --data-dir a").await.fails(1, &["empty"]);
     let restore =
         format!("restore -f out/b --name n --data-dir n --advertise-peer-addr {}", free_addr());
     let restored = cluster.run(&restore).await.success();
@@ -148,14 +139,7 @@ async fn the_way_back_from_a_lost_quorum() {
         cluster.run(&format!("cluster {survivor}")).await.success().stderr.contains("no leader")
     })
     .await;
-    has(
-        &cluster
-            .run(&format!("backup -f b1 --retry-for 0s {survivor}"))
-            .await
-            .expect_code(3)
-            .stderr,
-        &["--stale"],
-    );
+    cluster.run(&format!("backup -f b1 --retry-for 0s {survivor}")).await.fails(3, &["--stale"]);
     let live =
         cluster.run(&format!("backup -f b1 --stale -o json {survivor}")).await.success().json();
     cluster[0].kill();
@@ -188,6 +172,6 @@ async fn the_way_back_from_a_lost_quorum() {
         "--token-file token --retry-for 60s --server {},{}",
         nodes[0].admin, nodes[1].admin
     );
-    has(&cluster.run(&format!("get web {others}")).await.success().stdout, &["kept"]);
+    cluster.run(&format!("get web {others}")).await.prints(&["kept"]);
     cluster.run(&format!("delete web --if-version 1 {others}")).await.success();
 }

@@ -9,7 +9,7 @@ use chancery_chaos_tests::config::site;
 use chancery_chaos_tests::*;
 
 use super::node::{Node, wait_for_one_hash, wait_for_voters};
-use super::{clusters, has, rows};
+use super::{clusters, rows};
 
 /// Leadership may move by itself on a busy machine, which can refuse a command for the moment.
 async fn succeeds(cluster: &Cluster, line: &str) -> Output {
@@ -25,8 +25,11 @@ async fn a_cluster_of_one_grows_over_three_regions_and_shrinks() {
     let (cluster, port, backend) = (Cluster::one().await, free_port(), Backend::http1("one").await);
     let (scratch, first) = (&cluster.scratch, cluster[0].peer);
     cluster.rest().apply("edge", site(port, "app", &backend)).await;
-    has(&cluster.run("cluster").await.success().stderr, &["does not survive", "0 of 1 voters"]);
-    has(&cluster.run("member remove a").await.expect_code(1).stderr, &["voter"]);
+    assert_contains(
+        &cluster.run("cluster").await.success().stderr,
+        &["does not survive", "0 of 1 voters"],
+    );
+    cluster.run("member remove a").await.fails(1, &["voter"]);
 
     let join = format!(
         "serve --name b --data-dir b --region us --peer-addr {} --join {first}",
@@ -53,16 +56,22 @@ async fn a_cluster_of_one_grows_over_three_regions_and_shrinks() {
         }
     })
     .await;
-    has(
+    assert_contains(
         &cluster.run("cluster").await.success().stderr,
         &["asia (0 voters, 1 learner)", "1 of 2 voters"],
     );
     cluster.run("member lead c").await.expect_code(1);
 
-    has(&succeeds(&cluster, "member promote c").await.stdout, &["Member c is", "a voter"]);
-    has(&succeeds(&cluster, "member promote c").await.stdout, &["already"]);
-    has(&cluster.run("cluster").await.success().stderr, &["survives losing any one region"]);
-    has(&succeeds(&cluster, "member lead c").await.stdout, &["The leader is"]);
+    assert_contains(
+        &succeeds(&cluster, "member promote c").await.stdout,
+        &["Member c is", "a voter"],
+    );
+    assert_contains(&succeeds(&cluster, "member promote c").await.stdout, &["already"]);
+    assert_contains(
+        &cluster.run("cluster").await.success().stderr,
+        &["survives losing any one region"],
+    );
+    assert_contains(&succeeds(&cluster, "member lead c").await.stdout, &["The leader is"]);
     succeeds(&cluster, "member prefer-region us").await;
     eventually_eq("the leader", Some("b".to_owned()), async || {
         cluster.run("cluster -o json").await.success().parse::<ClusterStatus>().leader
@@ -73,15 +82,12 @@ async fn a_cluster_of_one_grows_over_three_regions_and_shrinks() {
 
     // The leader is asked to remove itself.
     succeeds(&cluster, &format!("member remove b --server {},{}", b.admin, cluster[0].admin)).await;
-    has(&b.log_after_failure().await, &["was removed from the cluster"]);
-    has(
+    assert_contains(&b.log_after_failure().await, &["was removed from the cluster"]);
+    assert_contains(
         &Node::anywhere(scratch, &join).log_after_failure().await,
         &["was removed from the cluster"],
     );
-    has(
-        &cluster.run("member remove b").await.expect_code(1).stderr,
-        &["no member is named", "member list"],
-    );
+    cluster.run("member remove b").await.fails(1, &["no member is named", "member list"]);
     let other = Backend::http1("two").await;
     scratch.write("two.json", site(port, "app", &other).to_string());
     cluster.run("apply -f two.json --snapshot edge --retry-for 60s").await.success();
@@ -97,11 +103,11 @@ async fn a_wiped_member_is_refused_and_then_replaced() {
     cluster[2].kill();
     std::fs::remove_dir_all(&cluster[2].data_dir).unwrap();
     cluster.leader().await;
-    has(
+    assert_contains(
         &cluster.run("cluster").await.success().stderr,
         &["\"c\" cannot be reached", "one more voter"],
     );
-    has(&cluster.run("member remove b").await.expect_code(1).stderr, &["would lose quorum"]);
+    cluster.run("member remove b").await.fails(1, &["would lose quorum"]);
 
     let serve = |folder: &str, how: &str| {
         Node::anywhere(
@@ -112,7 +118,7 @@ async fn a_wiped_member_is_refused_and_then_replaced() {
     let (as_before, join) =
         (format!("--initial-cluster a={a},b={b},c={c}"), format!("--join {a},{b}"));
     for (folder, how) in [("c1", &as_before), ("c2", &join)] {
-        has(
+        assert_contains(
             &serve(folder, how).log_after_failure().await,
             &["has run in this cluster before", "member remove"],
         );
@@ -121,7 +127,7 @@ async fn a_wiped_member_is_refused_and_then_replaced() {
 
     // The folder of another cluster does not get in under the free name.
     drop(serve("foreign", "--region x").ready().await);
-    has(&serve("foreign", &join).log_after_failure().await, &["--join names another"]);
+    assert_contains(&serve("foreign", &join).log_after_failure().await, &["--join names another"]);
 
     let replacement = serve("c3", &join).ready().await;
     wait_for_voters(cluster.rest(), &["a", "b", "c"]).await;

@@ -9,7 +9,7 @@ use chancery_chaos_tests::{
 };
 use serde_json::{Value, json};
 
-use super::{clusters, has, offline, words};
+use super::{clusters, offline, words};
 
 async fn ask_envoy(scratch: &Scratch, file: impl AsRef<Path>) -> Output {
     let command = Cli::new(["validate", "--envoy"]).arg(programs::envoy(Release::Newest));
@@ -160,7 +160,7 @@ async fn validate_shows_envoy_what_xds_would_bring() {
         *bad.pointer_mut(&format!("/resources/{place}")).unwrap() = value;
         scratch.write("bad.json", bad.to_string());
         offline(&scratch, "validate -f bad.json").await.success();
-        has(&ask_envoy(&scratch, "bad.json").await.expect_code(1).stderr, &[said]);
+        ask_envoy(&scratch, "bad.json").await.fails(1, &[said]);
     }
 }
 
@@ -188,10 +188,7 @@ async fn validate_shows_envoy_scoped_routes_and_virtual_hosts() {
     .to_string();
     ask_envoy(&scratch, scratch.write("good.json", &snapshot)).await.success();
     let bad = scratch.write("bad.json", snapshot.replace("REGEX", r"\\p{Nope}"));
-    has(
-        &ask_envoy(&scratch, bad).await.expect_code(1).stderr,
-        &["Envoy rejects", "invalid character class"],
-    );
+    ask_envoy(&scratch, bad).await.fails(1, &["Envoy rejects", "invalid character class"]);
 }
 
 #[tokio::test]
@@ -200,13 +197,9 @@ async fn validate_gives_up_on_an_envoy_that_hangs() {
     scratch.write("s.json", clusters(&["c"]));
     let hangs = scratch.write("hangs", "#!/bin/sh\nsleep 100\n");
     std::fs::set_permissions(hangs, std::fs::Permissions::from_mode(0o755)).unwrap();
-    has(
-        &offline(&scratch, "validate -f s.json --envoy=./hangs --timeout 200ms")
-            .await
-            .expect_code(3)
-            .stderr,
-        &["200ms"],
-    );
+    offline(&scratch, "validate -f s.json --envoy=./hangs --timeout 200ms")
+        .await
+        .fails(3, &["200ms"]);
 }
 
 #[tokio::test]

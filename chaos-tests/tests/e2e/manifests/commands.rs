@@ -54,8 +54,7 @@ async fn errors_name_the_file_and_the_line_online_and_offline() {
     let misspelt = "apiVersion: v1\nkind: Service\nmetadata: {name: x}\nspec:\n  prots: []\n";
     cluster.scratch.write("c.yaml", misspelt);
     for command in ["apply", "diff", "validate", "render", "delete"] {
-        let output = cluster.run(&format!("{command} -f in -f c.yaml")).await.expect_code(1);
-        assert!(output.stderr.contains("c.yaml:5: Service"), "{output:?}");
+        cluster.run(&format!("{command} -f in -f c.yaml")).await.fails(1, &["c.yaml:5: Service"]);
     }
     let name = format!("shop/{}", "a".repeat(253));
     cluster.scratch.write(
@@ -63,15 +62,11 @@ async fn errors_name_the_file_and_the_line_online_and_offline() {
         gateway_class() + &gateway(&name, "listeners: [{name: a, port: 80, protocol: HTTP}]"),
     );
     for command in ["apply", "validate"] {
-        let output = cluster.run(&format!("{command} -f long.yaml")).await.expect_code(1);
-        assert!(output.stderr.contains("253"), "{output:?}");
+        cluster.run(&format!("{command} -f long.yaml")).await.fails(1, &["253"]);
     }
     cluster.run("get httproute").await.expect_code(1);
     let applied = cluster.run("apply -f in").await.success();
-    assert!(
-        applied.stderr.contains("b.yaml:1") && applied.stderr.contains("Deployment"),
-        "{applied:?}"
-    );
+    assert_contains(&applied.stderr, &["b.yaml:1", "Deployment"]);
 
     for line in [
         "apply -f in --snapshot edge",

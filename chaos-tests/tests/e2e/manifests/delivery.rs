@@ -112,20 +112,16 @@ async fn a_rejection_shows_in_status_and_in_the_wait_of_those_it_concerns() {
     let _envoy = world.proxy(Mode::Delta, EDGE).await;
 
     let taken = edge(&listener(backend.addr.port()));
-    let output =
-        world.cluster.cli(["apply", "-f", "-", "--wait"]).stdin(taken).run().await.expect_code(1);
-    assert!(
-        output.stderr.contains("gateway-shop-edge: ") && output.stderr.contains("in use"),
-        "{output:?}"
-    );
+    let apply = world.cluster.cli(["apply", "-f", "-", "--wait"]).stdin(taken);
+    apply.run().await.fails(1, &["gateway-shop-edge: ", "in use"]);
     for id in ["gateway/shop/edge", "httproute/shop/all"] {
         assert_eq!(world.condition(id, "Programmed").await, "False Rejected");
     }
-    let table = world.cluster.cli(["get", "httproute"]).run().await.success().stdout;
-    assert!(
-        table.contains("proxy gateway-shop-edge rejected") && table.contains("in use"),
-        "{table}"
-    );
+    world
+        .cluster
+        .run("get httproute")
+        .await
+        .prints(&["proxy gateway-shop-edge rejected", "in use"]);
     assert_eq!(world.condition("gateway/shop/other", "Programmed").await, "True Programmed");
     world.apply(&other(free_port())).await;
 

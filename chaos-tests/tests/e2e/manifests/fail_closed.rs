@@ -31,14 +31,11 @@ async fn a_folder_is_applied_whole_and_served_or_the_command_fails() {
 
     let explain = "explain http://a --gateway default/edge";
     for command in ["apply", "diff", "validate", "render", explain, "delete"] {
-        let refused = run(&format!("{command} -f in")).await.expect_code(1);
-        assert!(
-            refused.stderr.contains("in/team\n") && refused.stderr.contains("-R"),
-            "{refused:?}"
-        );
+        run(&format!("{command} -f in")).await.fails(1, &["in/team\n", "-R"]);
         if command != "delete" {
-            let refused = run(&format!("{command} -R -f in")).await.expect_code(1);
-            assert!(refused.stderr.contains("policy.yaml:2: AuthorizationPolicy"), "{refused:?}");
+            run(&format!("{command} -R -f in"))
+                .await
+                .fails(1, &["policy.yaml:2: AuthorizationPolicy"]);
         }
     }
     run("validate -R -f in --strict --skip-kind AuthorizationPolicy").await.success();
@@ -48,11 +45,9 @@ async fn a_folder_is_applied_whole_and_served_or_the_command_fails() {
 
     scratch.write("route.yaml", route("egde"));
     for format in ["table", "json"] {
-        let failed = run(&format!("apply -f route.yaml --wait -o {format}")).await.expect_code(1);
-        assert!(failed.stderr.contains("not accepted"), "{failed:?}");
+        run(&format!("apply -f route.yaml --wait -o {format}")).await.fails(1, &["not accepted"]);
     }
-    let listed = run("get httproute").await.success();
-    assert!(listed.stdout.contains("ServesNothing"), "{listed:?}");
+    run("get httproute").await.prints(&["ServesNothing"]);
     scratch.write("route.yaml", route("edge"));
     run("apply -f route.yaml --wait").await.success();
     assert_eq!(Call::get(port, "a", "/").outcome().await, "web");

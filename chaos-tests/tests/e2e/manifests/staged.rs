@@ -35,8 +35,7 @@ async fn a_policy_stages_a_route_change_and_the_last_good_side_keeps_its_hosts()
     let _envoy = world.proxy(Mode::Delta, EDGE).await;
     let call = Call::get(port, "test", "/");
 
-    let staged = apply(&world, route("all", "/", "two"), &[]).await.success();
-    assert!(staged.stdout.contains("goes out in waves"), "{staged:?}");
+    apply(&world, route("all", "/", "two"), &[]).await.prints(&["goes out in waves"]);
     call.until("two").await;
     // Applying the same again does not pass for its being live, and new hosts wait for no wave.
     let mut late =
@@ -91,9 +90,7 @@ async fn what_a_rollout_undid_is_not_released_by_accident() {
     let _envoy = world.proxy(Mode::Delta, EDGE).await;
 
     let taken = || listener(backend.addr.port());
-    let undone =
-        apply(&world, taken(), &["--rollout=1", "--bake=0s", "--wait"]).await.expect_code(1);
-    assert!(undone.stderr.contains("reverted"), "{undone:?}");
+    apply(&world, taken(), &["--rollout=1", "--bake=0s", "--wait"]).await.fails(1, &["reverted"]);
     assert_eq!(world.condition("gateway/shop/edge", "Programmed").await, "False RolloutUndone");
     apply(&world, taken(), &["--wait"]).await.expect_code(1);
     apply(&world, service("shop/unrelated", 80, &backend), &["--wait", "--min-proxies=0"])
@@ -101,11 +98,8 @@ async fn what_a_rollout_undid_is_not_released_by_accident() {
         .success();
     assert_eq!(world.cluster.rest().current(ESCAPED_NAME).await.version, 3);
 
-    let unrelated = apply(&world, route("other", "/x", "one"), &["--wait"]).await.expect_code(1);
-    assert!(
-        unrelated.stderr.contains("in the same waves") && unrelated.stderr.contains("reverted"),
-        "{unrelated:?}"
-    );
+    let unrelated = apply(&world, route("other", "/x", "one"), &["--wait"]).await;
+    unrelated.fails(1, &["in the same waves", "reverted"]);
     Call::get(port, "test", "/").until("one").await;
 
     apply(&world, listener(port), &["--wait"]).await.success();

@@ -35,12 +35,10 @@ async fn a_wait_accounts_for_every_process_whichever_replica_is_asked() {
                 .await,
         );
     }
-    let both = apply(&cluster[third], "one", IN_TIME).await.success();
-    assert!(both.stdout.contains("Accepted by 2 of 2"), "{both:?}");
+    apply(&cluster[third], "one", IN_TIME).await.prints(&["Accepted by 2 of 2"]);
 
-    let misspelt =
-        apply(&cluster[third], "one", "--snapshot egde --timeout 1s").await.expect_code(3);
-    assert!(misspelt.stderr.contains("0 proxies and --min-proxies is 1"), "{misspelt:?}");
+    let misspelt = apply(&cluster[third], "one", "--snapshot egde --timeout 1s").await;
+    misspelt.fails(3, &["0 proxies and --min-proxies is 1"]);
     apply(&cluster[third], "one", "--snapshot egde --min-proxies 0").await.success();
     let service = ["endpoints", "set", "unused", "127.0.0.1:1", "--wait", "--timeout=1s"];
     cluster.cli(service).run().await.expect_code(3);
@@ -56,8 +54,7 @@ async fn a_wait_accounts_for_every_process_whichever_replica_is_asked() {
     assert_eq!(counts(&cluster[leader]).await["all"]["synced"], 2);
 
     let fails_at = async |replica: &Replica| {
-        let output = apply(replica, "three", SOON).await.expect_code(3);
-        assert!(output.stderr.contains("on no replica that answers: twin"), "{output:?}");
+        apply(replica, "three", SOON).await.fails(3, &["on no replica that answers: twin"]);
     };
     cluster[victim].freeze();
     for asked in [leader, third] {

@@ -191,12 +191,8 @@ async fn an_expired_certificate_is_refused_and_no_error_shows_a_key() {
     let file = json!({"name": "edge", "resources": [{"@type": xds::SECRET, "name": "s", "tls_certificate": pair}]});
     let server = format!("--server=http://{}", cluster[0].admin);
     for command in [Cli::new(["validate"]), Cli::new(["apply", &server])] {
-        let stderr =
-            command.args(["-f", "-"]).stdin(file.to_string()).run().await.expect_code(1).stderr;
-        assert!(
-            stderr.contains("secret s: tls_certificate.certificate_chain: the certificate expired"),
-            "{stderr}"
-        );
+        let output = command.args(["-f", "-"]).stdin(file.to_string()).run().await;
+        output.fails(1, &["secret s: tls_certificate.certificate_chain: the certificate expired"]);
     }
     let stderr = Cli::new(["validate", &format!("--file={key}")]).run().await.stderr;
     assert!(
