@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Stdio;
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
@@ -101,11 +102,38 @@ impl Output {
         self.expect_code(0)
     }
 
+    /// The command must have succeeded, with all of `parts` on stdout.
+    #[track_caller]
+    pub fn prints(self, parts: &[&str]) {
+        assert_contains(&self.success().stdout, parts);
+    }
+
+    /// The command must have exited with `code`, with all of `parts` on stderr.
+    #[track_caller]
+    pub fn fails(self, code: i32, parts: &[&str]) {
+        assert_contains(&self.expect_code(code).stderr, parts);
+    }
+
     #[track_caller]
     pub fn json(&self) -> Value {
+        self.parse()
+    }
+
+    /// What `-o json` printed, as one of the types in `chancery-api`.
+    #[track_caller]
+    pub fn parse<T: DeserializeOwned>(&self) -> T {
         match serde_json::from_str(&self.stdout) {
             Ok(value) => value,
-            Err(error) => panic!("{} did not print JSON ({error}): {}", self.command, self.stdout),
+            Err(error) => {
+                panic!("{} printed unexpected JSON ({error}): {}", self.command, self.stdout)
+            }
         }
+    }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is missing from:\n{text}");
     }
 }

@@ -6,9 +6,9 @@ use std::ops::{Index, IndexMut};
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
-use crate::{Cli, Process, Rest, Scratch, eventually, free_addr, programs};
+use crate::{Cli, Output, Process, Rest, Scratch, eventually, free_addr, programs};
 
-/// Indexed by position: the replicas are named `a`, `b`, `c`, and lie in the regions `region-a` and so on.
+/// A cluster is indexed by position. The replicas are named `a`, `b`, `c`, and lie in the regions `region-a` and so on.
 pub struct Cluster {
     // Declared first, so the processes are gone before their folder is.
     pub replicas: Vec<Replica>,
@@ -51,8 +51,11 @@ impl Cluster {
             .map(|name| Replica::new(char::from(name), program.clone(), &scratch))
             .collect();
         let mut cluster = Cluster { replicas, scratch };
-        let members: Vec<_> =
-            cluster.replicas.iter().map(|it| format!("{}={}", it.name, it.peer)).collect();
+        let members: Vec<_> = cluster
+            .replicas
+            .iter()
+            .map(|replica| format!("{}={}", replica.name, replica.peer))
+            .collect();
         for replica in &mut cluster.replicas {
             replica.flags.extend(flags.iter().map(ToString::to_string));
             if size > 1 {
@@ -79,14 +82,11 @@ impl Cluster {
         let leader = eventually("the replicas agree on a leader", async || {
             let mut named = Vec::new();
             for replica in self.running() {
-                named.push(
-                    replica.rest.get("/v1/cluster").await.json["leader"]
-                        .as_str()
-                        .map(str::to_owned),
-                );
+                named.push(replica.rest.leader().await);
             }
-            let agreed =
-                self.running().find(|it| named.iter().all(|name| name.as_ref() == Some(&it.name)));
+            let agreed = self
+                .running()
+                .find(|replica| named.iter().all(|name| name.as_ref() == Some(&replica.name)));
             agreed.ok_or(named)
         })
         .await;
@@ -112,8 +112,7 @@ impl Cluster {
 
     /// The position of the running replica on which a proxy is synced.
     pub async fn replica_of(&self, proxy: &str) -> usize {
-        let status = self.rest().wait_for_proxy(proxy, "synced").await;
-        self.position(status["replica"].as_str().expect("a proxy's status names its replica"))
+        self.position(&self.rest().wait_until_synced(proxy).await.replica)
     }
 
     /// The admin API of the first running replica.
@@ -133,6 +132,11 @@ impl Cluster {
     /// A client command, with `CHANCERY_SERVER` naming this cluster.
     pub fn cli(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Cli {
         Cli::new(args).env("CHANCERY_SERVER", self.servers())
+    }
+
+    /// Runs a client command in the scratch folder. The line is split at each space.
+    pub async fn run(&self, line: &str) -> Output {
+        self.cli(line.split(' ')).current_dir(self.scratch.path()).run().await
     }
 
     fn running(&self) -> impl Iterator<Item = &Replica> {
@@ -185,7 +189,7 @@ impl Replica {
         format!("http://{}", self.admin)
     }
 
-    /// What it has logged, over all its starts.
+    /// Everything that the replica has logged, across restarts.
     pub fn log(&self) -> String {
         crate::scratch::read_text(&self.log)
     }

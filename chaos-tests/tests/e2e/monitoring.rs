@@ -58,10 +58,11 @@ async fn numbers(prometheus: &Rest, query: &str) -> Vec<f64> {
     else {
         return Vec::new();
     };
-    let series = reply.json["data"]["result"].as_array().into_iter().flatten();
+    let Some(answer) = reply.parse_if_ok::<Value>() else { return Vec::new() };
+    let series = answer["data"]["result"].as_array().into_iter().flatten();
     series
         .filter_map(|series| series["value"][1].as_str()?.parse().ok())
-        .filter(|it: &f64| it.is_finite())
+        .filter(|value: &f64| value.is_finite())
         .collect()
 }
 
@@ -105,14 +106,14 @@ async fn prometheus_has_data_for_every_panel_and_rule() {
     let load = async {
         for step in 1..2000 {
             let rest = &cluster[step as usize % 3].rest;
-            rest.patch("/v1/snapshots/web", resources([routes(step)])).await.ok();
+            rest.upsert("web", [routes(step)]).await;
             let mut hosts = assignment("app", &[backend.addr]);
             hosts["endpoints"][0]["load_balancing_weight"] = json!(step);
             rest.put("/v1/snapshots/web/endpoints/app", hosts).await.ok();
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     };
-    let words = rules.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+    let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     // Only a replica with TLS has its metrics. The tests of TLS read them.
     let is_ours = |word: &&str| word.starts_with("chancery_") && !word.starts_with("chancery_tls_");
     let ruled = words.filter(is_ours).map(str::to_owned);

@@ -1,10 +1,11 @@
 //! What a proxy is sent, and is not sent, when it comes back or when little has changed.
 
-mod respelling;
+mod config_sources;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use chancery_api::proxies::{Proxy, SyncState};
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::xds::{CLUSTER, Client, ENDPOINTS, LISTENER, ROUTES};
 use chancery_chaos_tests::*;
@@ -39,10 +40,10 @@ async fn an_up_to_date_envoy_is_sent_no_clusters_listeners_or_routes(flavor: Fla
     let (a, b) = (Backend::http1("a").await, Backend::http1("b").await);
     cluster.rest().apply("edge", site(port, "one", &a)).await;
     let relay = Relay::to(cluster[0].xds).await;
-    let envoy = Envoy::builder(flavor, "edge", &[relay.addr]).patient().start().await;
+    let envoy = Envoy::builder(flavor, "edge", &[relay.addr]).without_timeouts().start().await;
     wait_for_backend(port, "a").await;
     cluster.rest().apply("edge", site(port, "two", &b)).await;
-    eventually_eq("Envoy's clusters", ["two"], async || envoy.clusters().await).await;
+    envoy.wait_for_clusters(&["two"]).await;
     cluster.rest().apply("other", site(free_port(), "web", &a)).await;
 
     let updates = async || -> BTreeMap<_, _> {
@@ -54,9 +55,8 @@ async fn an_up_to_date_envoy_is_sent_no_clusters_listeners_or_routes(flavor: Fla
     assert_eq!(before.len(), 3, "{before:?}");
     for replica in &cluster.replicas[1..] {
         relay.redirect(replica.xds);
-        let arrived = |proxy: &serde_json::Value| {
-            proxy["replica"] == *replica.name && proxy["state"] == "synced"
-        };
+        let arrived =
+            |proxy: &Proxy| proxy.replica == replica.name && proxy.state == SyncState::Synced;
         cluster.rest().wait_for_proxy_where("edge", "is synced on the next replica", arrived).await;
         stays_eq("Envoy's updates", before.clone(), Duration::from_millis(500), async || {
             updates().await
@@ -95,20 +95,18 @@ async fn only_what_changed_is_pushed(flavor: Flavor) {
     rest.apply("edge", site(port, "web", &a)).await;
     let (mut client, _) = synced_client(&cluster[1], flavor.mode).await;
 
-    rest.patch("/v1/snapshots/edge", resources([assignment("web", &[a.addr, b.addr])])).await.ok();
+    rest.upsert("edge", [assignment("web", &[a.addr, b.addr])]).await;
     assert_eq!(client.accept(ENDPOINTS).await.hosts("web"), 2);
-    rest.patch("/v1/snapshots/edge", resources([route_table("routes", &[route("/new", "web")])]))
-        .await
-        .ok();
+    rest.upsert("edge", [route_table("routes", &[route("/new", "web")])]).await;
     client.accept(ROUTES).await;
-    rest.patch("/v1/snapshots/edge", resources([static_cluster("extra", b.addr)])).await.ok();
+    rest.upsert("edge", [static_cluster("extra", b.addr)]).await;
     let expected: &[&str] = if flavor.mode == Mode::Delta { &["extra"] } else { &["extra", "web"] };
     assert_eq!(client.accept(CLUSTER).await.names(), expected);
     client.expect_silence().await;
 }
 
 /// An EDS cluster that waits for ever for its assignment, where by default Envoy would give up after a while.
-fn insistent_cluster(name: &str, connect_timeout: &str) -> serde_json::Value {
+fn cluster_without_fetch_timeout(name: &str, connect_timeout: &str) -> serde_json::Value {
     let source = with(ads(), json!({"initial_fetch_timeout": "0s"}));
     with(
         eds_cluster(name),
@@ -123,11 +121,7 @@ async fn a_changed_cluster_is_not_left_warming(flavor: Flavor) {
     wait_for_backend(port, "a").await;
     let load = Load::start(port);
     for timeout in ["31s", "32s", "33s"] {
-        cluster
-            .rest()
-            .patch("/v1/snapshots/edge", resources([insistent_cluster("web", timeout)]))
-            .await
-            .ok();
+        cluster.rest().upsert("edge", [cluster_without_fetch_timeout("web", timeout)]).await;
         let active = async || {
             envoy.config_dump("dynamic_active_clusters").await[0]["cluster"]["connect_timeout"]
                 .take()
@@ -135,7 +129,7 @@ async fn a_changed_cluster_is_not_left_warming(flavor: Flavor) {
         eventually_eq("the active cluster's timeout", timeout, active).await;
     }
     load.wait_for_backend("a").await;
-    load.stop().await.assert_flawless(&["a"]);
+    load.stop().await.assert_no_failures(&["a"]);
 }
 
 /// A cluster also warms until its first health check ends, so a host that stays silent holds it there.
@@ -150,14 +144,10 @@ async fn a_cluster_that_warms_across_a_reconnect_gets_its_endpoints(flavor: Flav
 
     let slow_host = Relay::to(b.addr).await;
     slow_host.cut();
-    let check = json!({
-        "timeout": "60s",
-        "interval": "60s",
-        "healthy_threshold": 1,
-        "unhealthy_threshold": 1,
-        "http_health_check": {"path": "/healthz"},
-    });
-    let two = with(insistent_cluster("two", "30s"), json!({"health_checks": [check]}));
+    let two = with(
+        cluster_without_fetch_timeout("two", "30s"),
+        json!({"health_checks": health_checks("60s")}),
+    );
     let hosts = assignment("two", &[slow_host.addr]);
     cluster
         .rest()
@@ -171,11 +161,11 @@ async fn a_cluster_that_warms_across_a_reconnect_gets_its_endpoints(flavor: Flav
     relay.redirect(cluster[1].xds);
     cluster
         .rest()
-        .wait_for_proxy_where("edge", "is on replica b", |proxy| proxy["replica"] == "b")
+        .wait_for_proxy_where("edge", "is on replica b", |proxy| proxy.replica == "b")
         .await;
     load.wait_for_backend("a").await;
     slow_host.redirect(b.addr);
     load.wait_for_backend("b").await;
-    eventually_eq("Envoy's clusters", ["two"], async || envoy.clusters().await).await;
-    load.stop().await.assert_flawless(&["a", "b"]);
+    envoy.wait_for_clusters(&["two"]).await;
+    load.stop().await.assert_no_failures(&["a", "b"]);
 }

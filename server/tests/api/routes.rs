@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::description::DOCUMENT;
 use crate::harness::{Replica, protected};
+use crate::openapi::DOCUMENT;
 
 /// The roles that may use an operation, by their initials, and `*` if a limited token may not. It is written out apart
 /// from the server's own table, and a new route fails the test until it is here.
@@ -122,7 +122,11 @@ async fn every_operation_takes_the_tokens_that_it_should_and_no_others() {
             if allowed == "open" {
                 continue;
             }
-            let names = operation["parameters"].as_array().unwrap().iter().map(|it| &it["name"]);
+            let names = operation["parameters"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|parameter| &parameter["name"]);
             let can_reveal = names.into_iter().any(|name| name == "reveal");
             for (role, unlimited, limited) in &holders {
                 let case = format!("{role}: {method} {template}");

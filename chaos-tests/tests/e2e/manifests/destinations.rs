@@ -87,7 +87,7 @@ async fn each_destination_of_a_split_hashes_by_its_own_key() {
                 .outcome()
                 .await;
         }
-        assert_eq!(hosts.iter().filter(|it| !it.seen(same).is_empty()).count(), 1, "{same}");
+        assert_eq!(hosts.iter().filter(|host| !host.seen(same).is_empty()).count(), 1, "{same}");
     }
 }
 
@@ -133,7 +133,7 @@ async fn destination_rules_hash_limit_and_eject() {
         answers(call("/").header("x-user", "ann")).await == "a b"
     })
     .await;
-    let failed = call("/?responseCode=500").send().await.unwrap().seen.unwrap().backend;
+    let failed = call("/?responseCode=500").seen().await.backend;
     let other = if failed == "a" { "b" } else { "a" };
     eventually("the host that failed is left out", async || answers(call("/")).await == other)
         .await;

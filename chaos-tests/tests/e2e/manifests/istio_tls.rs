@@ -74,7 +74,7 @@ async fn clients_are_admitted_by_their_own_authority_unless_revoked() {
 
     let forged =
         call("whole.web.test", &ada).header("x-forwarded-client-cert", "URI=spiffe://test/root");
-    let told = &forged.send().await.unwrap().seen.unwrap().headers["x-forwarded-client-cert"];
+    let told = &forged.seen().await.headers["x-forwarded-client-cert"];
     assert!(told.contains("URI=spiffe://test/ada") && !told.contains("test/root"), "{told}");
     let listeners = json!(proxy.config_dump("dynamic_listeners").await).to_string();
     assert!(listeners.contains(r#""stream_idle_timeout":"0s""#), "{listeners}");
@@ -146,7 +146,7 @@ async fn a_reused_connection_never_gets_another_servers_answer() {
             ("c.example.org", "c.example.org", "closed"),
         ] {
             let answer = call(name, host).send().await.map_or("closed".to_owned(), |reply| {
-                reply.seen.map_or(reply.status.to_string(), |it| it.headers["x-site"].clone())
+                reply.seen.map_or(reply.status.to_string(), |seen| seen.headers["x-site"].clone())
             });
             assert_eq!(answer, expected, "{host} by way of {name}");
         }

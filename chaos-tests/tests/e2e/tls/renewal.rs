@@ -15,13 +15,13 @@ const FILES: [&str; 3] = ["proxy-edge.pem", "proxy-edge.key", "ca.pem"];
 
 /// A replica behind a relay, and a proxy's files laid out as Kubernetes mounts a Secret.
 struct Renewal {
-    cluster: Secured,
+    cluster: TlsCluster,
     relay: Relay,
 }
 
 impl Renewal {
     async fn start() -> Renewal {
-        let cluster = Secured::start(&["a"]).await;
+        let cluster = TlsCluster::start(&["a"]).await;
         let renewal = Renewal { relay: Relay::to(cluster.xds[0]).await, cluster };
         renewal.mount("first");
         for file in FILES {
@@ -73,10 +73,7 @@ impl Renewal {
 
     async fn renew_in_every_way(&self) {
         let (scratch, rest) = (&self.cluster.scratch, &self.cluster.rest[0]);
-        let listed = async || {
-            let proxy = rest.wait_for_proxy("edge", "synced").await;
-            proxy["certificate_expires"].as_str().unwrap().to_owned()
-        };
+        let listed = async || rest.wait_until_synced("edge").await.certificate_expires.unwrap();
         let first = listed().await;
         self.expect_days(365).await;
 
@@ -194,12 +191,8 @@ async fn an_expired_certificate_is_refused_and_no_error_shows_a_key() {
     let file = json!({"name": "edge", "resources": [{"@type": xds::SECRET, "name": "s", "tls_certificate": pair}]});
     let server = format!("--server=http://{}", cluster[0].admin);
     for command in [Cli::new(["validate"]), Cli::new(["apply", &server])] {
-        let stderr =
-            command.args(["-f", "-"]).stdin(file.to_string()).run().await.expect_code(1).stderr;
-        assert!(
-            stderr.contains("secret s: tls_certificate.certificate_chain: the certificate expired"),
-            "{stderr}"
-        );
+        let output = command.args(["-f", "-"]).stdin(file.to_string()).run().await;
+        output.fails(1, &["secret s: tls_certificate.certificate_chain: the certificate expired"]);
     }
     let stderr = Cli::new(["validate", &format!("--file={key}")]).run().await.stderr;
     assert!(
