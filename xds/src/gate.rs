@@ -1,11 +1,14 @@
-//! Admits new streams: limits their rate and number, and then waits until the replica is current.
+//! Admits new streams: a tower layer limits their rate and number, and then a read barrier waits until the replica is
+//! current.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::time::Instant;
+use tower::util::BoxCloneSyncService;
+use tower::{Layer, Service, ServiceBuilder, ServiceExt};
 
 use crate::admission::Refusal;
 use crate::hub::Hub;
@@ -29,6 +32,13 @@ pub trait Barrier: Send + Sync + 'static {
 pub struct StreamPermit(Arc<Hub>);
 
 impl StreamPermit {
+    fn take(hub: &Arc<Hub>) -> Option<StreamPermit> {
+        let taken = hub
+            .permits
+            .fetch_update(Relaxed, Relaxed, |n| (n < hub.options.max_streams).then_some(n + 1));
+        taken.ok().map(|_| StreamPermit(hub.clone()))
+    }
+
     pub fn hub(&self) -> &Arc<Hub> {
         &self.0
     }
@@ -41,40 +51,86 @@ impl Drop for StreamPermit {
 }
 
 #[derive(Clone)]
-pub struct Gate {
-    pub hub: Arc<Hub>,
-    pub barrier: Arc<dyn Barrier>,
-}
+pub struct Gate(BoxCloneSyncService<(), (StreamPermit, Freshness), Refusal>);
 
 impl Gate {
-    /// Call it before anything is sent on the stream, because any message would reset Envoy's backoff.
-    pub async fn admit(&self) -> Result<(StreamPermit, Freshness), Refusal> {
-        let hub = &self.hub;
-        let (permit, start) = self.reserve().inspect_err(|refusal| hub.note_shed(*refusal))?;
-        if start > Instant::now() {
-            tokio::time::sleep_until(start).await;
-        }
-        let mut confirmed = false;
-        if let Some((epoch, revision)) = self.barrier.confirm().await {
-            let mut worlds = hub.worlds();
-            let published =
-                worlds.wait_for(|world| world.position() >= Position { epoch, revision });
-            confirmed = tokio::time::timeout(PUBLISH_WAIT, published).await.is_ok();
-        }
-        Ok((permit, Freshness { position: hub.world().position(), confirmed }))
+    pub fn new(hub: Arc<Hub>, barrier: Arc<dyn Barrier>) -> Gate {
+        let admission = AdmissionLayer(hub.clone());
+        let service =
+            ServiceBuilder::new().layer(admission).service_fn(move |permit: StreamPermit| {
+                let (hub, barrier) = (hub.clone(), barrier.clone());
+                async move { Ok((permit, freshness(&hub, &*barrier).await)) }
+            });
+        Gate(BoxCloneSyncService::new(service))
     }
 
-    fn reserve(&self) -> Result<(StreamPermit, Instant), Refusal> {
+    pub fn admit(&self) -> BoxFuture<'static, Result<(StreamPermit, Freshness), Refusal>> {
+        Box::pin(self.0.clone().oneshot(()))
+    }
+}
+
+async fn freshness(hub: &Hub, barrier: &dyn Barrier) -> Freshness {
+    let mut confirmed = false;
+    if let Some((epoch, revision)) = barrier.confirm().await {
+        let mut worlds = hub.worlds();
+        let published = worlds.wait_for(|world| world.position() >= Position { epoch, revision });
+        confirmed = tokio::time::timeout(PUBLISH_WAIT, published).await.is_ok();
+    }
+    Freshness { position: hub.world().position(), confirmed }
+}
+
+struct AdmissionLayer(Arc<Hub>);
+
+impl<S> Layer<S> for AdmissionLayer {
+    type Service = Admission<S>;
+
+    fn layer(&self, inner: S) -> Admission<S> {
+        Admission { hub: self.0.clone(), inner }
+    }
+}
+
+/// Refuses a stream before anything is sent on it, because any message would reset Envoy's backoff.
+#[derive(Clone)]
+struct Admission<S> {
+    hub: Arc<Hub>,
+    inner: S,
+}
+
+impl<S> Admission<S> {
+    fn reserve(&self) -> Result<(StreamPermit, tokio::time::Instant), Refusal> {
         let hub = &self.hub;
         if hub.stopping.is_cancelled() {
             return Err(Refusal::Stopping);
         }
-        let one_more = |count| (count < hub.options.max_streams).then_some(count + 1);
-        hub.permits.fetch_update(Relaxed, Relaxed, one_more).map_err(|_| Refusal::Full)?;
-        let permit = StreamPermit(hub.clone());
+        let permit = StreamPermit::take(hub).ok_or(Refusal::Full)?;
         let overloaded = hub.overloaded.load(Relaxed);
         let start = hub.limiter.lock().reserve(hub.clock.now(), overloaded);
         let start = start.ok_or(if overloaded { Refusal::Overloaded } else { Refusal::Queue })?;
         Ok((permit, hub.clock.instant(start)))
+    }
+}
+
+impl<S> Service<()> for Admission<S>
+where
+    S: Service<StreamPermit, Error = Refusal, Future: Send> + Clone + Send + 'static,
+{
+    type Response = S::Response;
+    type Error = Refusal;
+    type Future = BoxFuture<'static, Result<S::Response, Refusal>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Refusal>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, (): ()) -> Self::Future {
+        let reserved = self.reserve().inspect_err(|refusal| self.hub.note_shed(*refusal));
+        let inner = self.inner.clone();
+        Box::pin(async move {
+            let (permit, start) = reserved?;
+            if start > tokio::time::Instant::now() {
+                tokio::time::sleep_until(start).await;
+            }
+            inner.oneshot(permit).await
+        })
     }
 }

@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use chancery_net::Stage;
-use futures_util::future::{Either, FutureExt, select};
+use futures_util::future::{Either, select};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 use http::Request;
@@ -60,12 +60,10 @@ async fn run(
     body: RecvStream,
     mut respond: SendResponse<Bytes>,
 ) -> AfterStream {
-    // The wait is boxed, so that it takes no memory for the rest of the stream's life.
-    let admitted =
-        match select(server.gate.admit().boxed(), poll_fn(|cx| respond.poll_reset(cx))).await {
-            Either::Left((admitted, _)) => admitted,
-            Either::Right(_) => return AfterStream::KeepConnection,
-        };
+    let admitted = match select(server.gate.admit(), poll_fn(|cx| respond.poll_reset(cx))).await {
+        Either::Left((admitted, _)) => admitted,
+        Either::Right(_) => return AfterStream::KeepConnection,
+    };
     let mut call = match admitted {
         Ok((permit, freshness)) => {
             let Some(send) = accept(&mut respond) else { return AfterStream::KeepConnection };

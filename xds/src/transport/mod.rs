@@ -45,7 +45,7 @@ pub fn serve(
     shutdown: CancellationToken,
 ) -> std::io::Result<impl Future<Output = ()> + Send + 'static> {
     let workers = Workers::start(hub.options.threads)?;
-    let gate = Gate { hub: hub.clone(), barrier: barrier.clone() };
+    let gate = Gate::new(hub.clone(), barrier.clone());
     let (health, router) = services::router(hub.clone(), gate.clone(), port.idle());
     workers.nth(0).spawn(scheduler::run(hub.clone()));
     workers.nth(0).spawn(maintenance::run(hub.clone(), barrier, health));
