@@ -34,10 +34,9 @@ mod versions;
 
 pub use self::catalog::Catalog;
 pub use self::model::names::check_name;
-pub use self::model::token::{Role, Scope};
+pub use self::model::token::Scope;
 pub use self::model::{
     Caller, Conditions, Consistency, Error, Intent, Outcome, Page, Settings, Subject, Tags,
     WriteOptions, feature, is_protected, layout,
 };
-pub use self::scrubber::Scrubber;
 pub use self::transaction::{Runner, quota};

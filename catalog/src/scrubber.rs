@@ -44,10 +44,8 @@ impl Scrubber {
                 let secrets = snapshot.as_ref().and_then(|name| scrubber.secrets(&view, name));
                 secrets.unwrap_or_default().scrub(text)
             };
-            given
-                .into_iter()
-                .map(|text| done.entry(text).or_insert_with_key(scrub).clone())
-                .collect()
+            let once = |text| done.entry(text).or_insert_with_key(scrub).clone();
+            given.into_iter().map(once).collect()
         };
         let scrubbed: Vec<String> = self.runner.blocking_read(work).await?;
         places.into_iter().zip(scrubbed).for_each(|(place, text)| *place = text);

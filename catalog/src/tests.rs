@@ -59,45 +59,42 @@ struct Model {
 
 impl Model {
     fn plan(&self, plan: impl FnOnce(&Planner<'_>) -> Result<Plan, Error>) -> Result<Plan, Error> {
-        let Model { view, now_ms, options } = self;
+        let Model { ref view, now_ms, ref options } = *self;
         let (schema, settings) = (&Schema::builtin(), Settings::default());
-        plan(&Planner {
-            view,
-            schema,
-            settings,
-            now_ms: *now_ms,
-            steady_ms: *now_ms,
-            name: "web",
-            options,
-        })
+        plan(&Planner { view, schema, settings, now_ms, steady_ms: now_ms, name: "web", options })
     }
 
     fn plan_put(&self, text: &str) -> Result<Plan, Error> {
         let source = [Source { name: None, bytes: text.as_bytes() }];
-        self.plan(|it| it.put(&it.schema.read_checked(&source, &self.options.external_clusters)?))
+        let external = &self.options.external_clusters;
+        self.plan(|planner| planner.put(&planner.schema.read_checked(&source, external)?))
     }
 
     fn plan_patch(&self, text: &str) -> Result<Plan, Error> {
-        self.plan(|it| it.patch(&it.schema.read_patch(text.as_bytes())?))
+        self.plan(|planner| planner.patch(&planner.schema.read_patch(text.as_bytes())?))
     }
 
     fn plan_live(&self, snapshot: Option<&str>, service: &str, body: &'static str) -> Plan {
         let service = Service::new(snapshot, service).unwrap();
-        service.plan(&self.view, &Conditions::default(), Some(body.into()), Vec::new(), 0).unwrap()
+        service.plan(&self.view, &Conditions::default(), Some(body.into()), 0).unwrap()
     }
 
     fn put(&mut self, resources: &[String]) {
         self.commit(self.plan_put(&file(resources)).unwrap());
     }
 
+    fn patch(&mut self, text: &str) {
+        self.commit(self.plan_patch(text).unwrap());
+    }
+
     fn holds(&self, plan: &Plan) -> bool {
         plan.txn.conditions.iter().all(|condition| match condition {
             Condition::Record { key, revision } => {
-                self.view.records.get(key).map(|it| it.revision) == *revision
+                self.view.records.get(key).map(|record| record.revision) == *revision
             }
             Condition::Item { key, group, name, revision } => {
-                self.view.records.get(key).and_then(|it| it.item(group, name)).map(|it| it.revision)
-                    == *revision
+                let item = self.view.records.get(key).and_then(|record| record.item(group, name));
+                item.map(|item| item.revision) == *revision
             }
         })
     }
@@ -120,22 +117,18 @@ impl Model {
             record.revision = revision;
             record.meta = meta.unwrap_or(record.meta.clone());
             for (group, name) in removes {
-                assert!(
-                    record.groups.get_mut(&group).unwrap().items.remove(name.as_str()).is_some()
-                );
+                let items = &mut record.groups.get_mut(&group).unwrap().items;
+                assert!(items.remove(name.as_str()).is_some());
             }
             for Put { group, name, body, meta } in puts {
                 let item = Item::new(name.as_str().into(), body, meta, revision);
                 record.groups.entry(group).or_default().items.insert(name.into(), item);
             }
             if let Some(new) = version {
-                let version = record.version.as_ref().map_or(1, |it| it.version + 1);
-                record.version = Some(VersionInfo {
-                    version,
-                    revision,
-                    hash: new.hash,
-                    ..VersionInfo::default()
-                });
+                let previous = record.version.take().unwrap_or_default();
+                let version = previous.version + 1;
+                record.version =
+                    Some(VersionInfo { version, revision, hash: new.hash, ..previous });
             }
         }
     }
@@ -145,12 +138,8 @@ impl Model {
     }
 
     fn superseded(&self, group: &str) -> Vec<(&str, &Item)> {
-        self.view
-            .records
-            .get(&layout::superseded_key("web"))
-            .into_iter()
-            .flat_map(|it| layout::items(it, group))
-            .collect()
+        let record = self.view.records.get(&layout::superseded_key("web"));
+        record.into_iter().flat_map(|record| layout::items(record, group)).collect()
     }
 
     fn superseded_names(&self, group: &str) -> Vec<String> {
@@ -162,23 +151,15 @@ impl Model {
 fn metadata_survives_storage() {
     let references = vec![Reference { kind: Kind::Secret, name: "a/b".into() }];
     let (ttl, aliases) = (Some(Duration::new(3, 7)), vec!["x".to_owned()]);
-    let resource = Resource {
-        kind: Kind::VirtualHost,
-        name: "v".into(),
-        body: "b".into(),
-        ttl,
-        references,
-        aliases,
-    };
+    let (kind, name, body) = (Kind::VirtualHost, "v".into(), "b".into());
+    let resource = Resource { kind, name, body, ttl, references, aliases };
     let meta = layout::encode(&layout::ItemMeta::of(&resource));
     // Stored bytes are for ever.
     assert_eq!(meta, &b"\n\r\n\x06secret\x12\x03a/b\x12\x04\x08\x03\x10\x07\x1a\x01x"[..]);
     let item = Item::new("name".into(), "b".into(), meta, 1);
     assert_eq!(layout::resource(Kind::VirtualHost, "v", &item), resource);
-    assert_eq!(
-        layout::drained(&layout::drain_name(&resource.references[0])).as_ref(),
-        resource.references.first()
-    );
+    let reference = &resource.references[0];
+    assert_eq!(layout::drained(&layout::drain_name(reference)).as_ref(), Some(reference));
 }
 
 #[test]
@@ -207,7 +188,7 @@ fn a_plan_conflicts_with_what_it_read_and_with_nothing_else() {
     model.commit(model.plan_live(None, "b", "2"));
     assert_eq!([&use_b, &own_a, &own_b].map(|plan| model.holds(plan)), [true, false, true]);
 
-    model.commit(model.plan_patch("remove: [{type: cluster, name: b}]").unwrap());
+    model.patch("remove: [{type: cluster, name: b}]");
     assert_eq!([&use_b, &own_b].map(|plan| model.holds(plan)), [false, true]);
     assert!(matches!(model.plan_patch(&file(&[listener("b")])), Err(Error::Input(_))));
 }
@@ -217,13 +198,7 @@ fn versions_and_descriptor_sets_see_each_other() {
     let mut model = Model::default();
     let before = model.plan_put(&file(&clusters(1))).unwrap();
     let puts = vec![Put { group: layout::SETS_GROUP.into(), name: "x".into(), ..Put::default() }];
-    model.apply(vec![Op::Edit {
-        key: layout::descriptors_key(),
-        puts,
-        removes: vec![],
-        meta: None,
-        version: None,
-    }]);
+    model.apply(vec![layout::edit_items(layout::descriptors_key(), puts, Vec::new())]);
     assert!(!model.holds(&before));
 
     let mut marks = Vec::new();
@@ -242,17 +217,16 @@ fn guards_stop_every_kind_of_write_until_forced() {
     model.put(&clusters(10));
     let without_listener = model.snapshot();
     assert!(model.plan_put(&file(&clusters(5))).is_ok());
-    assert!(
-        matches!(model.plan_put(&file(&clusters(4))), Err(Error::Guard(reasons)) if reasons.len() == 1)
-    );
+    let shrunk = model.plan_put(&file(&clusters(4)));
+    assert!(matches!(shrunk, Err(Error::Guard(reasons)) if reasons.len() == 1));
 
-    model.commit(model.plan_patch(&file(&[listener("c0")])).unwrap());
+    model.patch(&file(&[listener("c0")]));
     for force in [false, true] {
         model.options.force = force;
         let plans = [
             model.plan_put(&file(&clusters(1))),
             model.plan_patch("remove: [{type: listener, name: in}]"),
-            model.plan(|it| it.rollback(2, &without_listener)),
+            model.plan(|planner| planner.rollback(2, &without_listener)),
         ];
         assert_eq!(plans.map(|plan| matches!(plan, Err(Error::Guard(_)))), [!force; 3]);
     }
@@ -267,17 +241,13 @@ fn preconditions_are_checked_even_when_nothing_changes() {
         model.options.conditions = Conditions::default();
         passed
     };
-    assert!(
-        !passes(&mut model, Some(Tags::Any), None) && passes(&mut model, None, Some(Tags::Any))
-    );
+    assert!(!passes(&mut model, Some(Tags::Any), None));
+    assert!(passes(&mut model, None, Some(Tags::Any)));
     model.put(&clusters(1));
-    assert!(
-        passes(&mut model, Some(Tags::Any), None) && !passes(&mut model, None, Some(Tags::Any))
-    );
-    assert!(
-        passes(&mut model, Some(Tags::Of(vec![7, 1])), None)
-            && !passes(&mut model, Some(Tags::Of(vec![2])), None)
-    );
+    assert!(passes(&mut model, Some(Tags::Any), None));
+    assert!(!passes(&mut model, None, Some(Tags::Any)));
+    assert!(passes(&mut model, Some(Tags::Of(vec![7, 1])), None));
+    assert!(!passes(&mut model, Some(Tags::Of(vec![2])), None));
 }
 
 #[test]
@@ -286,9 +256,7 @@ fn a_patch_keeps_external_clusters_and_a_put_replaces_them() {
     model.options.external_clusters = vec!["outside".into()];
     model.put(&[listener("outside")]);
     model.options.external_clusters.clear();
-    model.commit(
-        model.plan_patch(&format!("external_clusters: [also]\n{}", file(&clusters(1)))).unwrap(),
-    );
+    model.patch(&format!("external_clusters: [also]\n{}", file(&clusters(1))));
     assert_eq!(layout::external_clusters(&model.snapshot()), ["also", "outside"]);
     model.put(&[listener("c0"), cluster("c0", 1)]);
     assert!(layout::external_clusters(&model.snapshot()).is_empty());
@@ -300,12 +268,10 @@ fn a_patch_takes_lifted_resources_away_with_their_owner() {
     let assignments = |model: &Model| layout::items(&model.snapshot(), "endpoints").count();
     model.put(&[cluster("a", 1), assignment("a")]);
     for timeout in [1, 2] {
-        model.commit(model.plan_patch(&bootstrap_cluster(timeout)).unwrap());
+        model.patch(&bootstrap_cluster(timeout));
         assert_eq!(assignments(&model), 2);
     }
-    model.commit(
-        model.plan_patch("remove: [{type: cluster, name: app}, {type: cluster, name: a}]").unwrap(),
-    );
+    model.patch("remove: [{type: cluster, name: app}, {type: cluster, name: a}]");
     assert!(model.snapshot().item("endpoints", "a").is_some());
     assert_eq!(assignments(&model), 1);
 }
@@ -316,11 +282,8 @@ fn clusters_without_any_assignment_are_warned_of_within_a_bound() {
     model.commit(model.plan_live(Some("web"), "c1", "1"));
     model.commit(model.plan_live(None, "c2", "1"));
     model.commit(model.plan_live(Some("other"), "c3", "1"));
-    let warnings = model
-        .plan_put(&file(&[clusters(4), vec![assignment("c0")]].concat()))
-        .unwrap()
-        .outcome
-        .warnings;
+    let text = file(&[clusters(4), vec![assignment("c0")]].concat());
+    let warnings = model.plan_put(&text).unwrap().outcome.warnings;
     assert!(matches!(&warnings[..], [only] if only.contains("\"c3\"")), "{warnings:?}");
     let warnings = model.plan_put(&file(&clusters(62))).unwrap().outcome.warnings;
     assert_eq!((warnings.len(), warnings[50].as_str()), (51, "and 10 more warnings"));
@@ -336,21 +299,17 @@ fn live_endpoints_that_reach_no_proxy_are_warned_of() {
     };
     assert!(warning(&model, "web", "a").contains("does not exist yet"));
     model.put(&[cluster("a", 1), cluster("b", 1), assignment("b")]);
-    model.commit(model.plan_patch(&bootstrap_cluster(1)).unwrap());
+    model.patch(&bootstrap_cluster(1));
     for scope in ["web", layout::SHARED] {
         assert_eq!(warning(&model, scope, "a"), "");
         assert!(warning(&model, scope, "b").contains("instead of this one"));
-        assert!(
-            warning(&model, scope, "app").contains("lifted")
-                && warning(&model, scope, "app").contains("type: EDS")
-        );
+        assert!(warning(&model, scope, "app").contains("lifted"));
+        assert!(warning(&model, scope, "app").contains("type: EDS"));
         assert!(warning(&model, scope, "c").contains("no cluster"));
     }
     model.put(&[cluster("b", 2)]);
-    assert!(
-        warning(&model, "web", "a").contains("no cluster")
-            && warning(&model, "web", "b").is_empty()
-    );
+    assert!(warning(&model, "web", "a").contains("no cluster"));
+    assert!(warning(&model, "web", "b").is_empty());
     model.commit(plan_removal(&model.view, "web", &Conditions::default(), 0).unwrap());
     assert!(warning(&model, layout::SHARED, "b").contains("no cluster"));
     assert!(model.view.records.is_empty());
@@ -361,7 +320,7 @@ fn the_superseded_record_holds_removed_resources_changed_clusters_and_what_liste
     let mut model = Model { now_ms: MINUTE, ..Model::default() };
     model.put(&[listener("a"), cluster("a", 1), assignment("a"), cluster("b", 1)]);
     let old = model.snapshot();
-    model.commit(model.plan_patch(&file(&[cluster("new", 1)])).unwrap());
+    model.patch(&file(&[cluster("new", 1)]));
     assert!(!model.view.records.contains_key(&layout::superseded_key("web")));
 
     model.put(&[listener("b"), cluster("b", 2), cluster("new", 1)]);
@@ -374,10 +333,8 @@ fn the_superseded_record_holds_removed_resources_changed_clusters_and_what_liste
     let was = layout::resource(Kind::Cluster, "a", old.item("cluster", "a").unwrap());
     assert_eq!(meta.item.into_resource(Kind::Cluster, &meta.name, a.body.clone()), was);
     assert_eq!(model.superseded_names("drain"), ["cluster/a"]);
-    assert_eq!(
-        layout::decode::<DrainMeta>(&model.superseded("drain")[0].1.meta).until_ms,
-        11 * MINUTE
-    );
+    let drain: DrainMeta = layout::decode(&model.superseded("drain")[0].1.meta);
+    assert_eq!(drain.until_ms, 11 * MINUTE);
 
     (model.now_ms, model.options.force) = (11 * MINUTE, true);
     model.put(&[cluster("b", 2), cluster("new", 1)]);
@@ -410,16 +367,11 @@ fn superseded_resources_are_pruned_in_all_oldest_first() {
     old.groups.entry("route".into()).or_default().items = (0..=superseded::MAX_IN_ALL)
         .map(|n| (Arc::<str>::from(n.to_string()), item.clone()))
         .collect();
-    let stored = model.view.records.get(&layout::superseded_key("web")).map(|it| &**it);
-    let Some(Op::Edit { puts, removes, .. }) =
-        superseded::edit("web", &old, &[], stored, 0, Duration::ZERO, None)
-    else {
-        panic!()
-    };
-    assert_eq!(
-        (puts.len(), removes),
-        (superseded::MAX_IN_ALL, vec![("cluster".to_owned(), layout::superseded_name("c1", 1))])
-    );
+    let stored = model.view.records.get(&layout::superseded_key("web")).map(Arc::as_ref);
+    let edit = superseded::edit("web", &old, &[], stored, 0, Duration::ZERO, None);
+    let Some(Op::Edit { puts, removes, .. }) = edit else { panic!() };
+    assert_eq!(puts.len(), superseded::MAX_IN_ALL);
+    assert_eq!(removes, [("cluster".to_owned(), layout::superseded_name("c1", 1))]);
 }
 
 #[test]
@@ -435,7 +387,7 @@ fn a_certificate_that_expired_in_the_store_stops_only_its_return() {
     };
     let refusal = |plan: Result<Plan, Error>| plan.err().unwrap().to_string();
     let is_warned = |plan: Result<Plan, Error>| {
-        plan.unwrap().outcome.warnings.iter().any(|it| it.contains("certificate expired"))
+        plan.unwrap().outcome.warnings.iter().any(|warning| warning.contains("certificate expired"))
     };
     let mut model = Model { now_ms: chancery_store::system_ms(), ..Model::default() };
     let (whole, redacted) =
@@ -454,5 +406,5 @@ fn a_certificate_that_expired_in_the_store_stops_only_its_return() {
     assert!(is_warned(model.plan_patch(&file(&[cluster("a", 1)]))));
     model.put(&[cluster("a", 1)]);
     assert!(refusal(model.plan_put(&file(&[whole]))).contains("certificate expired"));
-    assert!(is_warned(model.plan(|it| it.rollback(1, &with_certificate))));
+    assert!(is_warned(model.plan(|planner| planner.rollback(1, &with_certificate))));
 }

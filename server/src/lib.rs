@@ -4,5 +4,6 @@ pub mod api;
 mod controllers;
 mod feed;
 pub mod fleet;
+mod metrics;
 mod peers;
 pub mod serve;

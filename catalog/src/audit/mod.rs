@@ -3,10 +3,12 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use chancery_store::{Op, Txn, Urgency, VersionInfo};
+use chancery_api::audit::Trail;
+use chancery_api::tokens::Role;
+use chancery_store::{Op, VersionInfo};
 
-pub use crate::model::event::{Action, Details, Event, KEPT, Trail};
-use crate::model::token::Role;
+use crate::model::event::trail_key;
+pub use crate::model::event::{Action, Details, Event, KEPT};
 use crate::model::{Caller, Consistency, Error, Page};
 use crate::transaction::Runner;
 
@@ -33,9 +35,9 @@ pub struct Selection {
 
 impl From<VersionInfo> for Entry {
     fn from(VersionInfo { revision, hash, author, message, time_ms, .. }: VersionInfo) -> Entry {
-        let (identity, details) =
-            (Some(author).filter(|it| !it.is_empty()), serde_json::from_str(&message));
-        Entry { revision, time_ms, identity, action: hash, details: details.unwrap_or_default() }
+        let identity = Some(author).filter(|author| !author.is_empty());
+        let details = serde_json::from_str(&message).unwrap_or_default();
+        Entry { revision, time_ms, identity, action: hash, details }
     }
 }
 
@@ -57,10 +59,8 @@ impl Audit {
         let meta = Some(fastrand::u128(..).to_le_bytes().to_vec().into());
         let edit =
             Op::Edit { key, puts: Vec::new(), removes: Vec::new(), meta, version: Some(entry) };
-        let (time_ms, urgency) = (self.runner.now_ms(), Urgency::Vital);
-        let written =
-            self.runner.store.write(Txn { ops: vec![edit], time_ms, urgency, ..Txn::default() });
-        written.await.map(drop).map_err(|error| Error::Unavailable(error.to_string()))
+        let written = self.runner.write_vital(Vec::new(), vec![edit]).await;
+        written.map_err(|error| Error::Unavailable(error.to_string()))
     }
 
     /// The entries about what the caller may see, newest first.
@@ -73,37 +73,33 @@ impl Audit {
     ) -> Result<Page<Entry>, Error> {
         let (view, scope) = (self.runner.view(consistency).await?, caller.scope().clone());
         let administers = caller.role() == Role::Admin && !scope.is_limited();
+        let Selection { trail: only, snapshot, identity, action, before } = selection;
         let mut all = Vec::new();
-        for trail in Trail::ALL {
-            if selection.trail.is_none_or(|only| only == trail) {
+        for trail in [Trail::Configuration, Trail::Endpoints, Trail::Administration] {
+            if only.is_none_or(|only| only == trail) {
                 let is_open = administers || trail != Trail::Administration;
-                let entries = self.runner.store.history(&trail.key(), None, usize::MAX).await?;
-                all.extend(
-                    entries.into_iter().filter(|entry| is_open || is_freeze_action(&entry.hash)),
-                );
+                let mut entries =
+                    self.runner.store.history(&trail_key(trail), None, usize::MAX).await?;
+                entries.retain(|entry| is_open || is_freeze_action(&entry.hash));
+                all.append(&mut entries);
             }
         }
-        self.runner
-            .blocking_read(move || {
-                let Selection { snapshot, identity, action, before, .. } = selection;
-                // The trails are read one after another, so beyond the view's revision one may have entries that
-                // another still lacks.
-                all.retain(|entry| {
-                    entry.revision <= view.revision && before.is_none_or(|end| entry.revision < end)
-                });
-                all.sort_by_key(|entry| Reverse(entry.revision));
-                let wanted = |entry: &Entry| {
-                    let about = &entry.details.snapshot;
-                    let is_for_all = is_freeze_action(&entry.action);
-                    about
-                        .as_ref()
-                        .map_or(is_for_all || !scope.is_limited(), |name| scope.covers(name))
-                        && action.as_deref().is_none_or(|start| entry.action.starts_with(start))
-                        && (snapshot.is_none() || snapshot == *about)
-                        && (identity.is_none() || identity == entry.identity)
-                };
-                Page::first(limit, all.into_iter().map(Entry::from).filter(wanted))
-            })
-            .await
+        let is_wanted = move |entry: &Entry| {
+            let about = &entry.details.snapshot;
+            let is_visible = is_freeze_action(&entry.action) || !scope.is_limited();
+            about.as_ref().map_or(is_visible, |name| scope.covers(name))
+                && action.as_deref().is_none_or(|start| entry.action.starts_with(start))
+                && (snapshot.is_none() || snapshot == *about)
+                && (identity.is_none() || identity == entry.identity)
+        };
+        // The trails are read one after another, so beyond the view's revision one may have entries that another
+        // still lacks.
+        let end = before.unwrap_or(u64::MAX).min(view.revision + 1);
+        let page = move || {
+            all.retain(|entry| entry.revision < end);
+            all.sort_by_key(|entry| Reverse(entry.revision));
+            Page::first(limit, all.into_iter().map(Entry::from).filter(is_wanted))
+        };
+        self.runner.blocking_read(page).await
     }
 }

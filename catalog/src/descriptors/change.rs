@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
 use chancery_proto::{Kind, Schema};
-use chancery_store::{Item, Txn, View};
+use chancery_store::{Item, View};
 
 use crate::model::layout::{self, SETS_GROUP};
-use crate::model::{Conditions, Error, Outcome, Subject, rollouts};
+use crate::model::{Conditions, Error, Subject, rollouts};
 use crate::transaction::schemas::{self, SchemaId};
 use crate::transaction::{Plan, if_unchanged};
 
@@ -45,43 +45,29 @@ impl Change {
             return Err(Error::NotFound(subject));
         }
         self.conditions.check(&subject, current.map(|item| item.revision))?;
-        let mut txn = Txn {
-            conditions: vec![SchemaId::of(view).condition()],
-            time_ms: now_ms,
-            ..Txn::default()
-        };
+        let from = SchemaId::of(view);
+        let mut conditions = vec![from.condition()];
         if let Some(item) = current.filter(|item| Some(&item.body) == self.body.as_ref()) {
-            return Ok(Plan {
-                txn,
-                outcome: Outcome { revision: item.revision, ..Outcome::default() },
-            });
+            return Ok(Plan::new(conditions, None, now_ms, item.revision));
         }
 
-        let candidate =
-            match self.candidate.take().filter(|candidate| candidate.from == SchemaId::of(view)) {
-                Some(candidate) => candidate,
-                None => Candidate {
-                    from: SchemaId::of(view),
-                    schema: self.resulting_schema(view)?,
-                    passed: HashSet::new(),
-                },
-            };
+        let candidate = match self.candidate.take().filter(|candidate| candidate.from == from) {
+            Some(candidate) => candidate,
+            None => {
+                Candidate { from, schema: self.resulting_schema(view)?, passed: HashSet::new() }
+            }
+        };
         let candidate = self.candidate.insert(candidate);
         if current.is_some() {
             let users = candidate.undecodable(view, schema);
             if !users.is_empty() {
                 return Err(Error::DescriptorsInUse { name: self.name.clone(), users });
             }
-            txn.conditions.push(if_unchanged(view, layout::descriptor_use_key()));
+            conditions.push(if_unchanged(view, layout::descriptor_use_key()));
         }
-
-        txn.ops.push(layout::set_item(
-            layout::descriptors_key(),
-            SETS_GROUP,
-            &self.name,
-            self.body.clone(),
-        ));
-        Ok(Plan { txn, outcome: Outcome { changed: true, ..Outcome::default() } })
+        let op =
+            layout::set_item(layout::descriptors_key(), SETS_GROUP, &self.name, self.body.clone());
+        Ok(Plan::new(conditions, Some(op), now_ms, 0))
     }
 
     fn resulting_schema(&self, view: &View) -> Result<Schema, Error> {
@@ -90,23 +76,16 @@ impl Change {
             schemas::sets(view).map(|(name, item)| (name, &item.body[..])).collect();
         let Some(body) = &self.body else {
             sets.remove(self.name.as_str());
-            return Schema::with_descriptors(sets.into_values()).map_err(|problems| {
-                Error::Invalid {
-                    field: "name",
-                    message: format!(
-                        "another descriptor set depends on this one; remove that first ({problems})"
-                    ),
-                }
-            });
+            let why = "another descriptor set depends on this one; remove that first";
+            return Schema::with_descriptors(sets.into_values())
+                .map_err(|problems| Error::invalid("name", format!("{why} ({problems})")));
         };
         sets.insert(&self.name, body);
-        if sets.len() > MAX_SETS
-            || sets.values().map(|set| set.len()).sum::<usize>() > MAX_BYTES_IN_ALL
-        {
+        let bytes: usize = sets.values().map(|set| set.len()).sum();
+        if sets.len() > MAX_SETS || bytes > MAX_BYTES_IN_ALL {
             let mebibytes = MAX_BYTES_IN_ALL >> 20;
-            return Err(Error::TooLarge(format!(
-                "there can be {MAX_SETS} descriptor sets of {mebibytes} MiB in all"
-            )));
+            let why = format!("there can be {MAX_SETS} descriptor sets of {mebibytes} MiB in all");
+            return Err(Error::TooLarge(why));
         }
         Ok(Schema::with_descriptors(sets.into_values())?)
     }
@@ -135,12 +114,8 @@ impl Candidate {
             let of_kind = |kind: Kind| {
                 layout::items(record, kind.label()).find_map(|(name, item)| fails(kind, name, item))
             };
-            found.extend(
-                Kind::ALL
-                    .into_iter()
-                    .find_map(of_kind)
-                    .map(|why| (Subject::Snapshot(snapshot.into()), why)),
-            );
+            let why = Kind::ALL.into_iter().find_map(of_kind);
+            found.extend(why.map(|why| (Subject::Snapshot(snapshot.into()), why)));
         }
         // An undo makes these current again.
         for (snapshot, _) in layout::records(view, layout::ROLLOUT, None) {
@@ -148,11 +123,8 @@ impl Candidate {
             let mut replaced = Kind::ALL.into_iter().flat_map(|kind| stored.replaced(kind));
             let why = replaced.find_map(|(resource, item, _)| {
                 let meta = layout::encode(&layout::ItemMeta::of(&resource));
-                fails(
-                    resource.kind,
-                    &resource.name,
-                    &Item::new(resource.name.as_str().into(), item.body.clone(), meta, 0),
-                )
+                let item = Item::new(resource.name.as_str().into(), item.body.clone(), meta, 0);
+                fails(resource.kind, &resource.name, &item)
             });
             let (snapshot, version) = (snapshot.to_owned(), stored.rollout.last_good.version);
             found.extend(why.map(|why| (Subject::Version { snapshot, version }, why)));

@@ -15,6 +15,7 @@ use crate::transaction::{Lane, Runner, Write, schemas};
 
 /// The memory that a byte of a set takes once it is decoded.
 const DESCRIPTOR_MEMORY: u64 = 20;
+
 pub struct DescriptorSet {
     pub name: String,
     /// An encoded `FileDescriptorSet`.
@@ -35,10 +36,8 @@ impl Descriptors {
         conditions: Conditions,
     ) -> Result<Outcome, Error> {
         if body.is_empty() {
-            let message =
-                "is empty; send a FileDescriptorSet, as `protoc --include_imports -o` writes"
-                    .to_owned();
-            return Err(Error::Invalid { field: "body", message });
+            let why = "is empty; send a FileDescriptorSet, as `protoc --include_imports -o` writes";
+            return Err(Error::invalid("body", why));
         }
         self.write(name, Some(body), conditions).await
     }
@@ -76,24 +75,13 @@ impl Descriptors {
             None => (Action::DescriptorsDelete, "delete"),
         };
         let subject = Subject::Descriptors(name.to_owned());
-        let event = Event::new(action, &subject);
-        let write = Write::begin(
-            &self.runner,
-            subject,
-            event,
-            &conditions,
-            operation,
-            &body.clone().unwrap_or_default(),
-        )
-        .await?;
-        let cost = DESCRIPTOR_MEMORY * body.as_ref().map_or(0, Bytes::len) as u64;
-        let change = Arc::new(Mutex::new(Change::new(name, body, conditions)));
-        let plan = |view: Arc<View>| {
-            let (change, schemas) = (change.clone(), self.runner.schemas.clone());
-            let now_ms = self.runner.now_ms();
-            let plan = move || change.lock().plan(&view, &schemas.get(&view), now_ms);
-            async move { self.runner.workers.run(Lane::Configuration, plan).await? }
-        };
-        self.runner.memory.reserving(Lane::Configuration, cost, write.commit(plan)).await
+        let (event, bytes) = (Event::new(action, &subject), body.clone().unwrap_or_default());
+        let write =
+            Write::begin(&self.runner, subject, event, &conditions, operation, &bytes).await?;
+        let change = Mutex::new(Change::new(name, body, conditions));
+        let schemas = self.runner.schemas.clone();
+        let plan = move |view: &View, now_ms| change.lock().plan(view, &schemas.get(view), now_ms);
+        let (lane, cost) = (Lane::Configuration, DESCRIPTOR_MEMORY * bytes.len() as u64);
+        self.runner.memory.reserving(lane, cost, write.commit_blocking(lane, plan)).await
     }
 }

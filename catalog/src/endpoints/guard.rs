@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use chancery_proto::{Kind, hosts};
-use chancery_store::{Condition, Item, Record, View};
+use chancery_store::{Condition, Record, View};
 
 use super::service::Service;
 use super::summary::list;
@@ -55,26 +55,24 @@ pub fn check(
         let users = list(users.iter().map(|user| format!("{user:?}")), users.len(), MAX_LIST_BYTES);
         Error::Guard(vec![format!("leaves service {name:?} without hosts in snapshot {users}")])
     };
-    let stored = service.stored(view).map(body_of);
+    let stored = service.stored(view).map(|item| &item.body[..]);
 
     let Some(snapshot) = service.snapshot() else {
         let snapshots = layout::records(view, layout::SNAPSHOT, None);
-        let users = snapshots.filter(|it| stored.is_some_and(has_hosts) && uses(it.0, it.1));
+        let users =
+            snapshots.filter(|(user, record)| stored.is_some_and(has_hosts) && uses(user, record));
         let (spared, emptied): (Vec<&str>, Vec<&str>) =
             users.map(|user| user.0).partition(|user| layout::live(view, user, name).is_some());
         if !emptied.is_empty() {
             return Err(empties(&emptied));
         }
-        return Ok(spared
-            .into_iter()
-            .map(|user| service.within(user).if_unchanged(view))
-            .collect());
+        return Ok(spared.iter().map(|user| service.within(user).if_unchanged(view)).collect());
     };
 
     let record = view.records.get(&layout::snapshot_key(snapshot));
     let is_used = record.is_some_and(|record| uses(snapshot, record));
     let shared = service.within(SHARED);
-    let fallback = shared.stored(view).map(body_of);
+    let fallback = shared.stored(view).map(|item| &item.body[..]);
     // The writer of a patch expects to change the hosts that the snapshot gets, so hiding them is a mistake even
     // before a cluster uses them.
     if let (None, Some(fallback), Some(body)) = (stored, fallback, body)
@@ -96,8 +94,4 @@ pub fn check(
         return Err(empties(&[snapshot]));
     }
     Ok(vec![shared.if_unchanged(view)])
-}
-
-fn body_of(item: &Item) -> &[u8] {
-    &item.body
 }

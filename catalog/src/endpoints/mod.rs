@@ -9,6 +9,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use chancery_api::endpoints::EndpointsSummary;
 use chancery_proto::{Kind, Resource, has_expiry, hosts};
 use chancery_store::{Item, Txn, View, WriteError};
 use serde_json::Value;
@@ -21,13 +22,6 @@ use crate::model::layout::{self, ENDPOINTS_GROUP};
 use crate::model::{Caller, Conditions, Consistency, Error, Outcome, Page, redaction};
 use crate::transaction::schemas::SchemaId;
 use crate::transaction::{Input, Lane, Plan, Runner, Write, memory};
-
-pub struct ServiceSummary {
-    pub name: String,
-    pub revision: u64,
-    pub hosts: usize,
-    pub healthy: usize,
-}
 
 /// What a write makes of an assignment.
 struct Change {
@@ -54,48 +48,39 @@ impl Endpoints {
         force: bool,
     ) -> Result<Outcome, Error> {
         service.check_writable()?;
-        self.runner
-            .with_write_memory(
-                Lane::Endpoints,
-                &body,
-                self.put_assignment(service, &body, conditions, force),
-            )
-            .await
+        let put = async {
+            let name = service.name.clone();
+            let input = Input::new(body.clone(), Lane::Endpoints, move |schema, bytes| {
+                schema.read_assignment(&name, bytes)
+            });
+            let (conditions, caller) = (&conditions, &conditions.caller);
+            if conditions.is_unconditional()
+                && let Some(outcome) =
+                    self.put_unconditionally(service, &input, caller, force).await?
+            {
+                return Ok(outcome);
+            }
+            let write = self.begin(service, Action::EndpointsPut, conditions, "put", &body).await?;
+            let plan = |view: Arc<View>, assignment: Arc<Resource>| async move {
+                let (body, summary) = (assignment.body.clone(), summary::of_put(&assignment.body));
+                let change = Change { body: Some(body), is_patch: false, summary };
+                self.plan_change(&view, service, conditions, change, force).await
+            };
+            write.commit_input(&input, plan).await
+        };
+        self.runner.with_write_memory(Lane::Endpoints, &body, put).await
     }
 
-    async fn put_assignment(
+    async fn begin(
         &self,
         service: &Service,
+        action: Action,
+        conditions: &Conditions,
+        operation: &str,
         body: &Bytes,
-        conditions: Conditions,
-        force: bool,
-    ) -> Result<Outcome, Error> {
-        let name = service.name.clone();
-        let input = Input::new(body.clone(), Lane::Endpoints, move |schema, bytes| {
-            schema.read_assignment(&name, bytes)
-        });
-        if conditions.is_unconditional()
-            && let Some(outcome) =
-                self.put_unconditionally(service, &input, &conditions.caller, force).await?
-        {
-            return Ok(outcome);
-        }
-        let write = Write::begin(
-            &self.runner,
-            service.subject(),
-            service.event(Action::EndpointsPut),
-            &conditions,
-            "put",
-            body,
-        )
-        .await?;
-        let conditions = &conditions;
-        let plan = |view: Arc<View>, assignment: Arc<Resource>| async move {
-            let (body, summary) = (assignment.body.clone(), summary::of_put(&assignment.body));
-            let change = Change { body: Some(body), is_patch: false, summary };
-            self.plan_change(&view, service, conditions, change, force).await
-        };
-        write.commit_input(&input, plan).await
+    ) -> Result<Write<'_>, Error> {
+        let event = service.event(action);
+        Write::begin(&self.runner, service.subject(), event, conditions, operation, body).await
     }
 
     /// An unconditional put does not depend on what is stored, so it skips the barrier and the queue, and is one trip
@@ -116,23 +101,12 @@ impl Endpoints {
             let (usage, latest) = self.indexed_usage().await?;
             warnings(&usage, &latest, service, body)
         };
-        let txn = Txn {
-            conditions: [SchemaId::of(&view).condition()]
-                .into_iter()
-                .chain(caller.condition())
-                .chain(guarded)
-                .collect(),
-            ops: vec![
-                service.edit(Some(body.clone())),
-                service
-                    .event(Action::EndpointsPut)
-                    .with_message(&summary::of_put(body))
-                    .to_op(caller),
-            ],
-            time_ms: self.runner.now_ms(),
-            urgency: Action::EndpointsPut.urgency(),
-            ..Txn::default()
-        };
+        let mut conditions = vec![SchemaId::of(&view).condition()];
+        conditions.extend(caller.condition().into_iter().chain(guarded));
+        let event = service.event(Action::EndpointsPut).with_message(&summary::of_put(body));
+        let ops = vec![service.edit(Some(body.clone())), event.to_op(caller)];
+        let (time_ms, urgency) = (self.runner.now_ms(), event.action.urgency());
+        let txn = Txn { conditions, ops, time_ms, urgency, ..Txn::default() };
         drop(view);
         let committed = match self.runner.store.write(txn).await {
             Ok(committed) => committed,
@@ -157,16 +131,8 @@ impl Endpoints {
         force: bool,
     ) -> Result<Outcome, Error> {
         service.check_writable()?;
-        let write = Write::begin(
-            &self.runner,
-            service.subject(),
-            service.event(Action::EndpointsPatch),
-            &conditions,
-            "patch",
-            &body,
-        )
-        .await?;
         let (conditions, body) = (&conditions, &body);
+        let write = self.begin(service, Action::EndpointsPatch, conditions, "patch", body).await?;
         let plan = |view: Arc<View>| async move {
             let (schemas, at, target, body) =
                 (self.runner.schemas.clone(), view.clone(), service.clone(), body.clone());
@@ -190,16 +156,9 @@ impl Endpoints {
         force: bool,
     ) -> Result<Outcome, Error> {
         service.check_writable()?;
-        let write = Write::begin(
-            &self.runner,
-            service.subject(),
-            service.event(Action::EndpointsDelete),
-            &conditions,
-            "delete",
-            &Bytes::new(),
-        )
-        .await?;
-        let conditions = &conditions;
+        let (conditions, body) = (&conditions, &Bytes::new());
+        let write =
+            self.begin(service, Action::EndpointsDelete, conditions, "delete", body).await?;
         let plan = |view: Arc<View>| async move {
             let current = service.stored(&view).map(|item| item.body.clone()).unwrap_or_default();
             let change =
@@ -218,22 +177,13 @@ impl Endpoints {
         force: bool,
     ) -> Result<Plan, Error> {
         let (usage, latest) = self.indexed_usage().await?;
-        let warnings = body.as_ref().map(|body| warnings(&usage, &latest, service, body));
-        let mut plan = service.plan(
-            view,
-            conditions,
-            body.clone(),
-            warnings.unwrap_or_default(),
-            self.runner.now_ms(),
-        )?;
+        let mut plan = service.plan(view, conditions, body.clone(), self.runner.now_ms())?;
+        if let Some(body) = &body {
+            plan.outcome.warnings = warnings(&usage, &latest, service, body);
+        }
         if plan.outcome.changed && !force {
-            plan.txn.conditions.extend(guard::check(
-                view,
-                &usage,
-                service,
-                body.as_deref(),
-                is_patch,
-            )?);
+            let guarded = guard::check(view, &usage, service, body.as_deref(), is_patch)?;
+            plan.txn.conditions.extend(guarded);
             // Removing a host that is not there must not leave an empty assignment, to hide shared hosts of the future.
             let is_empty = body.is_some_and(|body| hosts(&body).next().is_none());
             if is_patch && is_empty && service.stored(view).is_none() {
@@ -254,19 +204,16 @@ impl Endpoints {
     ) -> Result<(Value, u64), Error> {
         let view = self.runner.view(consistency).await?;
         let (schemas, service) = (self.runner.schemas.clone(), service.clone());
-        self.runner
-            .blocking_read(move || {
-                let item =
-                    service.stored(&view).ok_or_else(|| Error::NotFound(service.subject()))?;
-                let assignment = layout::resource(Kind::Endpoints, &service.name, item);
-                let json = redaction::to_json(&schemas.get(&view), &assignment, reveal);
-                let undecodable = |problems| Error::Undecodable {
-                    subject: service.subject(),
-                    problems: Arc::new(problems),
-                };
-                Ok((json.map_err(undecodable)?, item.revision))
-            })
-            .await?
+        let read = move || {
+            let subject = service.subject();
+            let Some(item) = service.stored(&view) else { return Err(Error::NotFound(subject)) };
+            let assignment = layout::resource(Kind::Endpoints, &service.name, item);
+            let json = redaction::to_json(&schemas.get(&view), &assignment, reveal);
+            let undecodable =
+                |problems| Error::Undecodable { subject, problems: Arc::new(problems) };
+            Ok((json.map_err(undecodable)?, item.revision))
+        };
+        self.runner.blocking_read(read).await?
     }
 
     /// A snapshot's own live assignments, or with `None` the shared ones, sorted by name.
@@ -276,26 +223,23 @@ impl Endpoints {
         after: Option<&str>,
         limit: usize,
         consistency: Consistency,
-    ) -> Result<Page<ServiceSummary>, Error> {
+    ) -> Result<Page<EndpointsSummary>, Error> {
         let key = layout::endpoints_key(service::scope(snapshot)?);
         let view = self.runner.view(consistency).await?;
         let after = after.map_or(Bound::Unbounded, |name| Bound::Excluded(Arc::<str>::from(name)));
-        self.runner
-            .blocking_read(move || {
-                let group =
-                    view.records.get(&key).and_then(|record| record.groups.get(ENDPOINTS_GROUP));
-                let items = group
-                    .into_iter()
-                    .flat_map(|group| group.items.range((after.clone(), Bound::Unbounded)));
-                let summary = |(name, item): (&Arc<str>, &Item)| ServiceSummary {
-                    name: name.to_string(),
-                    revision: item.revision,
-                    hosts: hosts(&item.body).count(),
-                    healthy: hosts(&item.body).filter(|host| host.is_healthy()).count(),
-                };
-                Page::first(limit, items.map(summary))
-            })
-            .await
+        let summary = |(name, item): (&Arc<str>, &Item)| EndpointsSummary {
+            service: name.to_string(),
+            revision: item.revision,
+            hosts: hosts(&item.body).count(),
+            healthy: hosts(&item.body).filter(|host| host.is_healthy()).count(),
+        };
+        let page = move || {
+            let group =
+                view.records.get(&key).and_then(|record| record.groups.get(ENDPOINTS_GROUP));
+            let items = group.map(|group| group.items.range((after, Bound::Unbounded)));
+            Page::first(limit, items.into_iter().flatten().map(summary))
+        };
+        self.runner.blocking_read(page).await
     }
 
     /// The memory that it takes to read a live assignment.

@@ -2,11 +2,11 @@
 
 use bytes::Bytes;
 use chancery_proto::canonical_name;
-use chancery_store::{Condition, Item, Op, Txn, View};
+use chancery_store::{Condition, Item, Op, View};
 
 use crate::model::event::{Action, Event};
 use crate::model::layout::{self, ENDPOINTS_GROUP, SHARED};
-use crate::model::{Conditions, Error, Outcome, Subject, names};
+use crate::model::{Conditions, Error, Subject, names};
 use crate::transaction::Plan;
 use crate::transaction::schemas::SchemaId;
 
@@ -76,7 +76,6 @@ impl Service {
         view: &View,
         conditions: &Conditions,
         body: Option<Bytes>,
-        warnings: Vec<String>,
         now_ms: u64,
     ) -> Result<Plan, Error> {
         let current = self.stored(view);
@@ -86,21 +85,8 @@ impl Service {
         let revision = current.map(|item| item.revision);
         conditions.check(&self.subject(), revision)?;
         let changed = current.map(|item| &item.body) != body.as_ref();
-        let txn = Txn {
-            conditions: vec![self.if_unchanged(view), SchemaId::of(view).condition()],
-            ops: changed.then(|| self.edit(body)).into_iter().collect(),
-            time_ms: now_ms,
-            ..Txn::default()
-        };
-        Ok(Plan {
-            txn,
-            outcome: Outcome {
-                revision: revision.unwrap_or(0),
-                changed,
-                warnings,
-                ..Outcome::default()
-            },
-        })
+        let conditions = vec![self.if_unchanged(view), SchemaId::of(view).condition()];
+        Ok(Plan::new(conditions, changed.then(|| self.edit(body)), now_ms, revision.unwrap_or(0)))
     }
 }
 

@@ -47,17 +47,12 @@ impl Usage {
         {
             for kind in [Kind::Cluster, Kind::Endpoints] {
                 let [old, new] = [old, new].map(|record| {
-                    record
-                        .and_then(|record| record.groups.get(kind.label()))
-                        .map(|group| group.items.clone())
-                        .unwrap_or_default()
+                    let group = record.and_then(|record| record.groups.get(kind.label()));
+                    group.map(|group| group.items.clone()).unwrap_or_default()
                 });
                 for (name, old, new) in layout::changes(&old, &new) {
-                    for (item, step) in [(old, -1), (new, 1)] {
-                        if let Some(item) = item {
-                            self.count_item(key, kind, name, item, step);
-                        }
-                    }
+                    old.inspect(|item| self.count_item(key, kind, name, item, -1));
+                    new.inspect(|item| self.count_item(key, kind, name, item, 1));
                 }
             }
         }

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use chancery_store::{Op, Txn, View};
+use chancery_store::{Op, View};
 
 use crate::model::event::{Action, Event};
 pub use crate::model::freeze::Freeze;
-use crate::model::{Conditions, Consistency, Error, Outcome, Subject, freeze, layout, names};
+use crate::model::{
+    Conditions, Consistency, Error, Outcome, Subject, freeze, layout, names, stored_json,
+};
 use crate::transaction::{Plan, Runner, Write, if_unchanged};
 
 /// The one switch that stops changes of configuration.
@@ -39,39 +41,20 @@ impl FreezeSwitch {
         let write =
             Write::begin(&self.runner, Subject::Freeze, event, &conditions, request, &Bytes::new())
                 .await?;
-        write
-            .commit(|view| {
-                let (author, message) = (author.to_owned(), message.to_owned());
-                let freeze = Freeze { author, message, time_ms: self.runner.now_ms(), revision: 0 };
-                std::future::ready(plan(&view, frozen, &freeze, &conditions))
-            })
-            .await
+        let plan = |view: &View| {
+            let (key, time_ms) = (freeze::key(), self.runner.now_ms());
+            let current = view.records.get(&key).map(|record| record.revision);
+            conditions.check(&Subject::Freeze, current)?;
+            let (author, message) = (author.to_owned(), message.to_owned());
+            let meta = stored_json::encode(&Freeze { author, message, time_ms, revision: 0 })?;
+            let op = match (current, frozen) {
+                (None, true) => Some(layout::set_meta(key.clone(), meta)),
+                (Some(_), false) => Some(Op::Delete { key: key.clone() }),
+                _ => None,
+            };
+            let revision = current.unwrap_or(view.revision);
+            Ok(Plan::new(vec![if_unchanged(view, key)], op, time_ms, revision))
+        };
+        write.commit(|view| std::future::ready(plan(&view))).await
     }
-}
-
-fn plan(
-    view: &View,
-    frozen: bool,
-    freeze: &Freeze,
-    conditions: &Conditions,
-) -> Result<Plan, Error> {
-    let current = view.records.get(&freeze::key());
-    conditions.check(&Subject::Freeze, current.map(|record| record.revision))?;
-    let op = match (current, frozen) {
-        (None, true) => {
-            Some(layout::set_meta(freeze::key(), freeze.encode().map_err(Error::internal)?))
-        }
-        (Some(_), false) => Some(Op::Delete { key: freeze::key() }),
-        _ => None,
-    };
-    let revision = current.map_or(view.revision, |record| record.revision);
-    Ok(Plan {
-        outcome: Outcome { revision, changed: op.is_some(), ..Outcome::default() },
-        txn: Txn {
-            conditions: vec![if_unchanged(view, freeze::key())],
-            ops: op.into_iter().collect(),
-            time_ms: freeze.time_ms,
-            ..Txn::default()
-        },
-    })
 }

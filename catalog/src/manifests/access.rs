@@ -1,14 +1,14 @@
 //! Which objects a caller may see and change.
 
+use chancery_api::tokens::Role;
 use chancery_manifests::Kind;
 
-use crate::model::token::Role;
 use crate::model::{Caller, Error};
 
 /// Whether the caller's limits let it see objects of a kind in a namespace, and change them if its role can write.
 pub fn can_access(caller: &Caller, kind: Kind, namespace: &str) -> bool {
     (caller.role() != Role::Endpoints || kind.is_workload())
-        && (!caller.scope().is_limited() || caller.namespaces().iter().any(|it| it == namespace))
+        && (!caller.scope().is_limited() || caller.namespaces().iter().any(|own| own == namespace))
 }
 
 pub fn check_access(caller: &Caller, id: &chancery_manifests::ObjectId) -> Result<(), Error> {

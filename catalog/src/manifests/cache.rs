@@ -26,12 +26,12 @@ impl Output {
     pub fn new(snapshot: Option<Arc<Snapshot>>) -> Output {
         let mut output = Output { snapshot, hash: Bytes::new(), sources: Bytes::new() };
         output.hash = content_hash(output.resources(), &[]).into();
-        let sources = output.snapshot.iter().flat_map(|it| &it.sources);
+        let sources = output.snapshot.iter().flat_map(|snapshot| &snapshot.sources);
         output.sources = sources.map(|id| id.path() + "\n").collect::<String>().into();
         output
     }
 
     pub fn resources(&self) -> &[Resource] {
-        self.snapshot.as_ref().map_or(&[], |it| &it.resources)
+        self.snapshot.as_ref().map_or(&[], |snapshot| &snapshot.resources)
     }
 }

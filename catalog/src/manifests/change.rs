@@ -20,7 +20,7 @@ impl Change {
             Change::Apply(batch) | Change::DeleteAll(batch) => (&batch.objects[..], None),
             Change::Delete(id) => (&[][..], Some(id)),
         };
-        many.iter().map(|it| &it.id).chain(one)
+        many.iter().map(|object| &object.id).chain(one)
     }
 
     /// Whether it is a change of endpoints and nothing more.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use chancery_api::manifests::ObjectAction;
 use chancery_manifests::{Object, ObjectId, Objects};
 use chancery_proto::{Class, Problems};
 use chancery_store::{Op, View};
@@ -10,7 +11,6 @@ use chancery_store::{Op, View};
 use super::change::Change;
 use super::stored::{self, Edit, Partition};
 use crate::model::Error;
-use crate::model::applied::Action;
 
 /// This bounds the time of a compilation. With the limit on workloads, it also bounds the memory of the mirrors.
 const MAX_OBJECTS: usize = 50_000;
@@ -25,13 +25,13 @@ pub struct Edited {
 }
 
 impl Edited {
-    pub fn action(&self) -> Action {
+    pub fn action(&self) -> ObjectAction {
         match (&self.before, &self.after) {
-            (None, None) => Action::Absent,
-            (None, Some(_)) => Action::Created,
-            (Some(_), None) => Action::Deleted,
-            (Some(before), Some(after)) if before == after => Action::Unchanged,
-            (Some(_), Some(_)) => Action::Changed,
+            (None, None) => ObjectAction::Absent,
+            (None, Some(_)) => ObjectAction::Created,
+            (Some(_), None) => ObjectAction::Deleted,
+            (Some(before), Some(after)) if before == after => ObjectAction::Unchanged,
+            (Some(_), Some(_)) => ObjectAction::Changed,
         }
     }
 
@@ -58,7 +58,7 @@ pub fn edits(
         return Ok(change.ids().filter(|id| is_wanted(id)).map(|id| edited(id, None)).collect());
     };
     let admit = |written: &chancery_manifests::SubmittedObject| {
-        let object = written.admit(stored.get(&written.id).map(|it| &**it), now_ms);
+        let object = written.admit(stored.get(&written.id).map(Arc::as_ref), now_ms);
         let invalid = |why| Problems::new(Class::Invalid, format!("{}: {why}", written.id));
         Ok(edited(&written.id, Some(Arc::new(object.map_err(invalid)?))))
     };

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use chancery_api::manifests::UnacceptedObject;
 use chancery_manifests::{ObjectId, Status};
 use chancery_store::View;
 
@@ -10,7 +11,6 @@ use super::hosts::Hosts;
 use super::routing::Routing;
 use super::state::State;
 use super::stored::{self, Partition, VACANCY};
-use crate::model::applied::Unaccepted;
 use crate::model::layout::SHARED;
 use crate::model::{Caller, Error};
 
@@ -23,7 +23,7 @@ const LIST_THEM: &str = "`chancery get manifests --faulty` lists them";
 pub struct Findings {
     /// Faults do not count against the limit on other warnings.
     pub faults: Vec<String>,
-    pub unaccepted: Vec<Unaccepted>,
+    pub unaccepted: Vec<UnacceptedObject>,
 }
 
 pub struct FaultFinder<'a> {
@@ -43,9 +43,9 @@ impl FaultFinder<'_> {
         let mut backends = BTreeSet::new();
         for (id, status) in named.iter().filter_map(|&id| Some((id, routing.status(id)?))) {
             lines.extend(status.faults().iter().map(|fault| format!("{id}: {fault}")));
-            backends.extend(status.assignments.iter().map(|it| &**it));
+            backends.extend(status.assignments.iter().map(|name| &**name));
             let reason = status.refusal().filter(|_| unaccepted.len() < MAX_UNACCEPTED);
-            unaccepted.extend(reason.map(|reason| Unaccepted { id: id.path(), reason }));
+            unaccepted.extend(reason.map(|reason| UnacceptedObject { id: id.path(), reason }));
         }
         let edits = routing.edits.iter().chain(&hosts.edits);
         let namespaces = Namespaces(edits.map(|edit| &*edit.id.namespace).collect());
@@ -66,7 +66,8 @@ impl FaultFinder<'_> {
         };
         let vacancy = |name: &str| concerned.get(name).cloned().unwrap_or_else(|| known(name));
         let mut lines: Vec<_> = backends.into_iter().filter_map(vacancy).collect();
-        let changed: HashSet<_> = self.hosts.before.iter().map(|it| &it.name).collect();
+        let changed: HashSet<_> =
+            self.hosts.before.iter().map(|assignment| &assignment.name).collect();
         let mut usage = None;
         for (name, why) in concerned.iter().filter_map(|(name, why)| Some((name, why.as_ref()?))) {
             let is_emptied = changed.contains(name) && known(name).is_none();

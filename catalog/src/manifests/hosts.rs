@@ -58,20 +58,17 @@ pub fn plan(
     let replaced: Vec<_> = replaced.map(|edit| edit.id.clone()).collect();
     if !hosts.before.is_empty() && !replaced.is_empty() {
         let workloads = Partition::Workloads.read(view)?;
-        let changed: HashSet<_> = hosts.before.iter().map(|it| &it.name).collect();
-        let names = assignments(&before, &after, &replaced)
-            .current
-            .into_iter()
-            .map(|assignment| assignment.resource.name);
-        hosts.redefined = names
-            .filter(|name| changed.contains(name) && workloads.item(VACANCY, name).is_none())
-            .collect();
+        let changed: HashSet<_> = hosts.before.iter().map(|assignment| &assignment.name).collect();
+        for Assignment { resource, .. } in assignments(&before, &after, &replaced).current {
+            if changed.contains(&resource.name) && workloads.item(VACANCY, &resource.name).is_none()
+            {
+                hosts.redefined.push(resource.name);
+            }
+        }
     }
-    hosts.concerned = change
-        .current
-        .into_iter()
-        .map(|assignment| (assignment.resource.name, assignment.empty_reason))
-        .collect();
+    for Assignment { resource, empty_reason } in change.current {
+        hosts.concerned.insert(resource.name, empty_reason);
+    }
     Ok(Hosts { edits, ..hosts })
 }
 
@@ -92,12 +89,8 @@ impl Hosts {
             self.put(view, resource, &mut live);
             match (empty_reason, workloads.item(VACANCY, name)) {
                 (Some(why), known) if known.is_none_or(|item| item.body != why.as_bytes()) => {
-                    notes.put(
-                        VACANCY,
-                        name,
-                        why.clone(),
-                        known.map_or(&now, |it| &it.meta).clone(),
-                    );
+                    let since = known.map_or(&now, |item| &item.meta);
+                    notes.put(VACANCY, name, why.clone(), since.clone());
                 }
                 (None, Some(_)) => notes.remove(VACANCY, name),
                 _ => {}
@@ -112,14 +105,13 @@ impl Hosts {
         }
         let new = change.orphaned.iter().map(|orphan| (&*orphan.name, &orphan.recipe[..]));
         let old = layout::items(&workloads, ORPHAN).map(|(name, item)| (name, &item.body[..]));
-        for resource in
-            new.chain(old).filter_map(|(name, recipe)| change.of_orphan(objects, name, recipe))
-        {
-            self.put(view, &resource, &mut live);
+        for (name, recipe) in new.chain(old) {
+            if let Some(resource) = change.of_orphan(objects, name, recipe) {
+                self.put(view, &resource, &mut live);
+            }
         }
-        self.txn
-            .ops
-            .extend(live.on_shared_endpoints().into_iter().chain(notes.on(Partition::Workloads)));
+        self.txn.ops.extend(live.on_shared_endpoints());
+        self.txn.ops.extend(notes.on(Partition::Workloads));
         Ok(())
     }
 

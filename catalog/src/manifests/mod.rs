@@ -35,9 +35,7 @@ pub use self::reads::{Manifest, Rejection, Selection};
 use self::state::State;
 pub(crate) use self::stored::sources;
 use self::stored::{Partition, ROLE};
-pub use crate::model::applied::{
-    Action, Applied, Counts, ObjectChange, SnapshotChange, Unaccepted,
-};
+pub use crate::model::applied::{Applied, SnapshotChange};
 use crate::model::{
     Caller, Conditions, Consistency, Error, Outcome, Page, Subject, WriteOptions, layout,
 };
@@ -48,6 +46,7 @@ const MAX_PAGE_BYTES: usize = 2 << 20;
 
 /// A body up to this size is read in the endpoints' lane, since it may hold nothing but workloads.
 pub const SMALL_BODY_BYTES: usize = 256 << 10;
+
 /// A YAML alias can make a small body slow to read.
 fn lane_of(body: &[u8]) -> Lane {
     let is_quick = body.len() <= SMALL_BODY_BYTES && !may_have_aliases(body);
@@ -115,16 +114,14 @@ impl Manifests {
     ) -> Result<Manifest, Error> {
         access::check_access(caller, &id)?;
         let view = self.runner.view(consistency).await?;
-        self.runner
-            .blocking_read(move || {
-                let partition = Partition::of(id.kind).read(&view)?;
-                let item = partition
-                    .object(&id)
-                    .ok_or_else(|| Error::NotFound(Subject::Object(id.to_string())))?;
-                let status = LiveStatus::new(&view, &rejections)?.status(&id)?;
-                Manifest::new(id, item, status, reveal)
-            })
-            .await?
+        let read = move || {
+            let partition = Partition::of(id.kind).read(&view)?;
+            let not_found = || Error::NotFound(Subject::Object(id.to_string()));
+            let item = partition.object(&id).ok_or_else(not_found)?;
+            let status = LiveStatus::new(&view, &rejections)?.status(&id)?;
+            Manifest::new(id, item, status, reveal)
+        };
+        self.runner.blocking_read(read).await?
     }
 
     /// The objects that the caller may see, by kind, namespace and name.
@@ -137,33 +134,29 @@ impl Manifests {
         consistency: Consistency,
     ) -> Result<Page<Manifest>, Error> {
         let view = self.runner.view(consistency).await?;
-        self.runner
-            .blocking_read(move || {
-                let live_status = LiveStatus::new(&view, &rejections)?;
-                let (mut items, mut bytes) = (Vec::new(), 0);
-                for kind in
-                    Kind::ALL.into_iter().filter(|kind| selection.kind.is_none_or(|it| it == *kind))
-                {
-                    for (id, item) in selection.within(&Partition::of(kind).read(&view)?, kind) {
-                        if !access::can_access(&caller, kind, &id.namespace) {
-                            continue;
-                        }
-                        let status = live_status.status(&id)?;
-                        if selection.faulty
-                            && status.as_ref().is_none_or(|status| status.faults().is_empty())
-                        {
-                            continue;
-                        }
-                        if items.len() == limit || bytes > MAX_PAGE_BYTES {
-                            return Ok(Page { items, more: true });
-                        }
-                        bytes += item.body.len();
-                        items.push(Manifest::new(id, item, status, reveal)?);
+        let page = move || {
+            let live_status = LiveStatus::new(&view, &rejections)?;
+            let (mut items, mut bytes) = (Vec::new(), 0);
+            let is_wanted = |kind: &Kind| selection.kind.is_none_or(|only| only == *kind);
+            for kind in Kind::ALL.into_iter().filter(is_wanted) {
+                for (id, item) in selection.within(&Partition::of(kind).read(&view)?, kind) {
+                    if !access::can_access(&caller, kind, &id.namespace) {
+                        continue;
                     }
+                    let status = live_status.status(&id)?;
+                    if selection.faulty && status.iter().all(|status| status.faults().is_empty()) {
+                        continue;
+                    }
+                    if items.len() == limit || bytes > MAX_PAGE_BYTES {
+                        return Ok(Page { items, more: true });
+                    }
+                    bytes += item.body.len();
+                    items.push(Manifest::new(id, item, status, reveal)?);
                 }
-                Ok(Page { items, more: false })
-            })
-            .await?
+            }
+            Ok(Page { items, more: false })
+        };
+        self.runner.blocking_read(page).await?
     }
 
     /// Gives `work` every object but the workloads, off the async threads.

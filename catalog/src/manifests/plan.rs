@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use chancery_api::manifests::ObjectAction;
 use chancery_api::policy::Stages;
 use chancery_manifests::{Kind, ObjectId};
 use chancery_store::View;
@@ -16,7 +17,7 @@ use super::report;
 use super::routing::{self, Compilation, Routing};
 use super::state::State;
 use super::stored::{Partition, ROLE};
-use crate::model::applied::{Action, Applied, SnapshotChange};
+use crate::model::applied::{Applied, SnapshotChange};
 use crate::model::feature::Feature;
 use crate::model::{Error, Outcome, WriteOptions, layout, redaction, rollouts};
 use crate::transaction::{Plan, require_feature, require_unfrozen};
@@ -30,8 +31,7 @@ pub struct Request {
 
 impl Request {
     pub fn routing(&self, view: &View) -> Result<Routing, Error> {
-        let Request { state, change, options } = self;
-        Compilation { state, view, options, now_ms: state.runner.now_ms() }.change(change)
+        Compilation::new(&self.state, view, &self.options).change(&self.change)
     }
 
     /// `routing` was planned on `view`, and the other half is planned on `later`.
@@ -50,9 +50,8 @@ impl Request {
         }
 
         let caller = &options.conditions.caller;
-        let Findings { faults, unaccepted } =
-            FaultFinder { state, caller, view: later, routing: &routing, hosts: &hosts }
-                .findings()?;
+        let finder = FaultFinder { state, caller, view: later, routing: &routing, hosts: &hosts };
+        let Findings { faults, unaccepted } = finder.findings()?;
         let mut txn = std::mem::take(&mut routing.txn);
         let mut warnings = self.request_warnings(&routing, &hosts);
         match require_unfrozen(view) {
@@ -66,23 +65,16 @@ impl Request {
 
         let snapshots = self.affected_snapshots(later, &mut routing, &hosts)?;
         warnings.splice(..0, self.check_unstaged_hosts(later, &snapshots, &hosts)?);
-        warnings.splice(
-            ..0,
-            snapshots.iter().filter_map(|snapshot| snapshot.undone.clone()).chain(routing.warnings),
-        );
+        let undone = snapshots.iter().filter_map(|snapshot| snapshot.undone.clone());
+        warnings.splice(..0, undone.chain(routing.warnings));
         let mut edits = [routing.edits, hosts.edits].concat();
         let shown = options.dry_run.then_some(options.reveal);
         let endpoints_diff = shown.map(|reveal| {
             redaction::diff(&state.runner.schema(view), &hosts.before, &hosts.after, reveal)
         });
-        let endpoints = hosts.after.len();
-        let applied = Applied {
-            snapshots,
-            endpoints,
-            unaccepted,
-            endpoints_diff,
-            ..report::of_edits(&mut edits, shown)
-        };
+        let (endpoints, (counts, objects)) =
+            (hosts.after.len(), report::of_edits(&mut edits, shown));
+        let applied = Applied { counts, objects, snapshots, endpoints, unaccepted, endpoints_diff };
         let outcome = Outcome {
             revision: later.revision,
             changed: !txn.ops.is_empty(),
@@ -109,54 +101,44 @@ impl Request {
         // Applying the same objects again must not pass for their being live, nor wait for others' objects.
         let services = Partition::Services.read(view)?;
         let awaits_release = |name: &str| {
-            let since = rollouts::read(view, name)
-                .ok()
-                .flatten()
-                .map_or(0, |rollout| rollout.unreleased_since());
+            let rollout = rollouts::read(view, name).ok().flatten();
+            let since = rollout.map_or(0, |rollout| rollout.unreleased_since());
             let is_recent = |id: &&ObjectId| {
                 stored.object(id).or(services.object(id)).is_some_and(|item| item.revision >= since)
             };
             let paths =
                 routing.edits.iter().map(|edit| &edit.id).filter(is_recent).map(ObjectId::path);
-            stored
-                .item(ROLE, name)
-                .is_some_and(|role| routing::is_made_from(role, &paths.collect()))
+            let role = stored.item(ROLE, name);
+            role.is_some_and(|role| routing::is_made_from(role, &paths.collect()))
         };
         let is_repeat = !routing.edits.iter().any(Edited::is_change);
         let assignments: Vec<&str> = match &hosts.after[..] {
-            [] if routing.snapshots.is_empty() => hosts.concerned.keys().map(|it| &**it).collect(),
-            changed => changed.iter().map(|it| &*it.name).collect(),
+            [] if routing.snapshots.is_empty() => {
+                hosts.concerned.keys().map(String::as_str).collect()
+            }
+            changed => changed.iter().map(|assignment| &*assignment.name).collect(),
         };
         if !assignments.is_empty() {
             let usage = self.state.current_usage();
             let roles = layout::items(&stored, ROLE).map(|(name, _)| name);
-            names.extend(
-                roles.filter(|role| assignments.iter().any(|name| usage.is_used(role, name))),
-            );
+            let is_user = |role: &&str| assignments.iter().any(|name| usage.is_used(role, name));
+            names.extend(roles.filter(is_user));
         }
 
         let mut snapshots = std::mem::take(&mut routing.snapshots);
+        let scope = self.options.conditions.caller.scope();
         for snapshot in &mut snapshots {
             names.remove(snapshot.name.as_str());
             // The diff would show what other namespaces have put in the snapshot.
-            snapshot
-                .diff
-                .take_if(|_| !self.options.conditions.caller.scope().covers(&snapshot.name));
+            snapshot.diff.take_if(|_| !scope.covers(&snapshot.name));
         }
         snapshots.extend(names.into_iter().filter_map(|name| {
             let info = view.records.get(&layout::snapshot_key(name))?.version.as_ref()?;
             let undone = undone(view, &stored, name).filter(|_| is_repeat && awaits_release(name));
             let staged = rollouts::active(view, name).is_some() && awaits_release(name);
-            let undone = undone.map(|it| it.message.into_owned());
-            let (name, hash) = (name.to_owned(), info.hash.clone());
-            Some(SnapshotChange {
-                name,
-                version: info.version,
-                hash,
-                staged,
-                undone,
-                ..SnapshotChange::default()
-            })
+            let undone = undone.map(|condition| condition.message.into_owned());
+            let (name, version, hash) = (name.to_owned(), info.version, info.hash.clone());
+            Some(SnapshotChange { name, version, hash, staged, undone, changed: false, diff: None })
         }));
         snapshots.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(snapshots)
@@ -176,19 +158,14 @@ impl Request {
                 || rollouts::active(view, &snapshot.name).is_some()
                 || view.records.contains_key(&rollouts::policy_key(&snapshot.name))
         };
-        if hosts.redefined.is_empty()
-            || *stages == Some(Stages::None)
-            || !snapshots.iter().any(has_waves)
-        {
+        let is_staged = *stages != Some(Stages::None) && snapshots.iter().any(has_waves);
+        if hosts.redefined.is_empty() || !is_staged {
             return Ok(Vec::new());
         }
-        let vacancy = |name: &String| hosts.concerned.get(name)?.as_ref();
-        if let Some(why) = hosts.redefined.iter().find_map(vacancy).filter(|_| !self.options.force)
-        {
-            let reason = format!(
-                "takes a service's last hosts from all proxies at once, not in waves ({why})"
-            );
-            return Err(Error::Guard(vec![reason]));
+        let vacancy = hosts.redefined.iter().find_map(|name| hosts.concerned.get(name)?.as_ref());
+        if let Some(why) = vacancy.filter(|_| !self.options.force) {
+            let reason = "takes a service's last hosts from all proxies at once, not in waves";
+            return Err(Error::Guard(vec![format!("{reason} ({why})")]));
         }
         let warning = |name| {
             format!(
@@ -204,8 +181,8 @@ impl Request {
             Change::Apply(batch) => batch.warnings.clone(),
             _ => Vec::new(),
         };
-        let absent =
-            routing.edits.iter().chain(&hosts.edits).filter(|edit| edit.action() == Action::Absent);
+        let edits = routing.edits.iter().chain(&hosts.edits);
+        let absent = edits.filter(|edit| edit.action() == ObjectAction::Absent);
         warnings.extend(absent.map(|Edited { id, .. }| format!("there is no {id} to delete")));
         warnings
     }

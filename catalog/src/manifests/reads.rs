@@ -51,10 +51,8 @@ impl Selection {
             Some(last) if last >= prefix => Bound::Excluded(Arc::<str>::from(last)),
             _ => Bound::Included(prefix.as_str().into()),
         };
-        let group = partition
-            .groups
-            .get(kind.label())
-            .filter(|_| after.is_none_or(|last| last.kind <= kind));
+        let is_due = after.is_none_or(|last| last.kind <= kind);
+        let group = partition.groups.get(kind.label()).filter(|_| is_due);
         let items = group.map(|group| group.items.range((start, Bound::Unbounded)));
         let items =
             items.into_iter().flatten().take_while(move |(name, _)| name.starts_with(&prefix));
@@ -94,9 +92,8 @@ impl LiveStatus {
             (Partition::Routing.read(view)?, Partition::Workloads.read(view)?);
         let mut of_snapshots = HashMap::<_, Vec<_>>::new();
         for (role, item) in layout::items(&routing, ROLE) {
-            for fault in
-                undone(view, &routing, role).into_iter().chain(rejected(view, role, rejections))
-            {
+            let undone = undone(view, &routing, role);
+            for fault in undone.into_iter().chain(rejected(view, role, rejections)) {
                 let fault = Arc::new(fault);
                 // A class has no `Programmed`, and one Gateway's trouble is not that of the others.
                 let is_class = |path: &&str| path.starts_with(Kind::GatewayClass.label());
@@ -120,7 +117,7 @@ impl LiveStatus {
                 .since(stored::time_ms(item))
         };
         let of_snapshots =
-            self.of_snapshots.get(&path).into_iter().flatten().map(|it| Condition::clone(it));
+            self.of_snapshots.get(&path).into_iter().flatten().map(|fault| Condition::clone(fault));
         let faults: Vec<_> = of_snapshots.chain(vacancies.map(vacant)).collect();
         let compiled = status.sections().flat_map(|(_, conditions)| conditions).next();
         let observed_generation = compiled.map_or(0, |condition| condition.observed_generation);

@@ -42,7 +42,7 @@ impl Routing {
     /// As it will be after the write.
     pub fn status(&self, id: &ObjectId) -> Option<&Status> {
         let kept = || self.before.statuses.get(id).filter(|_| !self.removed_statuses.contains(id));
-        self.new_statuses.get(id).or_else(|| kept().map(|it| &**it))
+        self.new_statuses.get(id).or_else(|| kept().map(Arc::as_ref))
     }
 }
 
@@ -53,13 +53,16 @@ pub struct Compilation<'a> {
     pub now_ms: u64,
 }
 
-impl Compilation<'_> {
+impl<'a> Compilation<'a> {
+    pub fn new(state: &'a State, view: &'a View, options: &'a WriteOptions) -> Compilation<'a> {
+        Compilation { state, view, options, now_ms: state.runner.now_ms() }
+    }
+
     /// Compiles only if an object changes, or if the write is forced.
     pub fn change(&self, change: &Change) -> Result<Routing, Error> {
         let (state, view) = (self.state, self.view);
-        let before = state.routing.at(view)?;
-        let edits = edits::edits(change, false, &before.objects, self.now_ms)?;
-        let mut routing = self.begin(before);
+        let mut routing = self.begin()?;
+        let edits = edits::edits(change, false, &routing.before.objects, self.now_ms)?;
         if self.options.force || edits.iter().any(Edited::is_change) {
             routing.txn.ops =
                 edits::store(view, &[Partition::Routing, Partition::Services], &edits)?;
@@ -67,15 +70,14 @@ impl Compilation<'_> {
             edits::check_size(
                 &routing.before.objects,
                 &objects,
-                self.state.runner.store.memory_bytes(),
+                state.runner.store.memory_bytes(),
             )?;
             state.routing.expect(&objects);
             let outputs = self.compile(&objects, &self.roles()?, &mut routing)?;
             let mut options = self.options.clone();
             if options.message.is_empty() {
-                options.message = match summary(
-                    edits.iter().filter(|edit| edit.is_change()).map(|edit| &edit.id),
-                ) {
+                let changed = edits.iter().filter(|edit| edit.is_change());
+                options.message = match summary(changed.map(|edit| &edit.id)) {
                     none if none.is_empty() => "Compile again".to_owned(),
                     changed => format!("{} {changed}", change.verb()),
                 };
@@ -86,30 +88,30 @@ impl Compilation<'_> {
     }
 
     /// Compiles the stored objects again, and plans whatever differs from the last result.
-    pub fn recompile(&self) -> Result<Routing, Error> {
-        let mut routing = self.begin(self.state.routing.at(self.view)?);
+    pub fn recompile(&self) -> Result<Txn, Error> {
+        let mut routing = self.begin()?;
         let objects = routing.before.objects.clone();
         let outputs = self.compile(&objects, &self.roles()?, &mut routing)?;
         self.release(&outputs, &mut routing)?;
-        Ok(routing)
+        Ok(routing.txn)
     }
 
     /// Gives a snapshot to each of these roles that the stored objects have something for, and changes no other.
-    pub fn add_roles(&self, asked: &BTreeSet<ProxyRole>) -> Result<Routing, Error> {
-        let mut routing = self.begin(self.state.routing.at(self.view)?);
+    pub fn add_roles(&self, asked: &BTreeSet<ProxyRole>) -> Result<Txn, Error> {
+        let mut routing = self.begin()?;
         let (known, objects) = (self.roles()?, routing.before.objects.clone());
         let mut outputs = self.compile(&objects, &(&known | asked), &mut routing)?;
-        outputs.retain(|role, it| !known.contains(role) && !it.resources().is_empty());
+        outputs.retain(|role, output| !known.contains(role) && !output.resources().is_empty());
         if outputs.is_empty() {
-            return Ok(Routing::default());
+            return Ok(Txn::default());
         }
         self.release(&outputs, &mut routing)?;
-        Ok(routing)
+        Ok(routing.txn)
     }
 
     /// Plans the removal of a compiled snapshot's role. It is refused while objects call for that role.
     pub fn remove_role(&self, role: &ProxyRole) -> Result<Txn, Error> {
-        let mut routing = self.begin(self.state.routing.at(self.view)?);
+        let mut routing = self.begin()?;
         let (mut roles, objects) = (self.roles()?, routing.before.objects.clone());
         roles.remove(role);
         if let Some(output) = self.compile(&objects, &roles, &mut routing)?.get(role) {
@@ -125,19 +127,17 @@ impl Compilation<'_> {
         Ok(routing.txn)
     }
 
-    fn begin(&self, before: Mirror) -> Routing {
-        let conditions = [Partition::Routing, Partition::Services]
-            .map(|partition| partition.if_unchanged(self.view))
-            .into();
+    fn begin(&self) -> Result<Routing, Error> {
+        let partitions = [Partition::Routing, Partition::Services];
+        let conditions = partitions.map(|partition| partition.if_unchanged(self.view)).into();
         let txn = Txn { conditions, time_ms: self.now_ms, ..Txn::default() };
-        Routing { txn, before, ..Routing::default() }
+        Ok(Routing { txn, before: self.state.routing.at(self.view)?, ..Routing::default() })
     }
 
     fn roles(&self) -> Result<BTreeSet<ProxyRole>, Error> {
         let routing = Partition::Routing.read(self.view)?;
-        Ok(layout::items(&routing, ROLE)
-            .filter_map(|(name, _)| ProxyRole::of_snapshot(name))
-            .collect())
+        let names = layout::items(&routing, ROLE).map(|(name, _)| name);
+        Ok(names.filter_map(ProxyRole::of_snapshot).collect())
     }
 
     /// Plans the statuses, and gives the snapshot of each role that is wanted or that objects call for.
@@ -177,7 +177,7 @@ impl Compilation<'_> {
         let (mut edit, before) = (Edit::default(), &routing.before.statuses);
         let mut kept = 0;
         for (id, status) in &mut statuses {
-            let previous = before.get(id).map(|it| &**it);
+            let previous = before.get(id).map(Arc::as_ref);
             kept += usize::from(previous.is_some());
             status.set_transition_times(previous, self.now_ms);
             if previous != Some(&*status) {
@@ -236,28 +236,15 @@ impl Compilation<'_> {
             routing.txn.ops.extend(txn.ops);
             let Outcome { version, hash, changed, staged, diff, warnings, .. } = outcome;
             if changed {
-                let again = inherited.map(|_| {
-                    "it holds what a rollout undid, so it goes out in the same waves".to_owned()
-                });
-                let emptied =
-                    (staged && output.resources().is_empty()).then(|| EMPTIED_IN_WAVES.to_owned());
-                routing.warnings.extend(
-                    again
-                        .iter()
-                        .chain(&emptied)
-                        .chain(&warnings)
-                        .map(|warning| format!("snapshot {name}: {warning}")),
-                );
-                let name = name.clone();
-                routing.snapshots.push(SnapshotChange {
-                    name,
-                    version,
-                    hash,
-                    changed,
-                    staged,
-                    undone: None,
-                    diff,
-                });
+                let again = "it holds what a rollout undid, so it goes out in the same waves";
+                let emptied = (staged && output.resources().is_empty()).then_some(EMPTIED_IN_WAVES);
+                let own = inherited.map(|_| again).into_iter().chain(emptied);
+                for warning in own.chain(warnings.iter().map(String::as_str)) {
+                    routing.warnings.push(format!("snapshot {name}: {warning}"));
+                }
+                let (name, undone) = (name.clone(), None);
+                let change = SnapshotChange { name, version, hash, changed, staged, undone, diff };
+                routing.snapshots.push(change);
             }
         }
         routing.txn.ops.extend(edit.on(Partition::Routing));
@@ -291,12 +278,10 @@ fn check_new(name: &str, count: usize) -> Result<(), Error> {
             "there can be {MAX_ROLES} compiled snapshots; delete some that are no longer used"
         )));
     }
-    if name.len() > names::MAX_NAME_BYTES {
-        let message = format!(
-            "the snapshot {name} would have a name of over {} bytes",
-            names::MAX_NAME_BYTES
-        );
-        return Err(Error::Invalid { field: "body", message });
+    let limit = names::MAX_NAME_BYTES;
+    if name.len() > limit {
+        let why = format!("the snapshot {name} would have a name of over {limit} bytes");
+        return Err(Error::invalid("body", why));
     }
     Ok(())
 }

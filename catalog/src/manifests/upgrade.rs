@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use chancery_store::View;
 use tokio::time::{Instant, sleep};
 
 use super::routing::Compilation;
 use super::state::State;
-use crate::model::event::{Action, Event, SYSTEM_AUTHOR};
+use super::write::commit_as_system;
+use crate::model::event::{Action, Event};
 use crate::model::feature::{self, Feature};
-use crate::model::{Caller, Conditions, Consistency, Error, Outcome, Subject, WriteOptions};
-use crate::transaction::{Lane, Plan, Write, require_unfrozen};
+use crate::model::{Consistency, Error, Outcome};
+use crate::transaction::require_unfrozen;
 
 const MESSAGE: &str = "Compile again after an upgrade";
 /// After a failure it waits this long, or ten times as long as the attempt took.
@@ -39,27 +39,13 @@ pub(crate) async fn compile_after_upgrade(state: Arc<State>) {
 /// A write like any other: a freeze and a rollout under way hold it up, and a snapshot's policy stages it.
 async fn compile_again(state: &Arc<State>) -> Result<Outcome, Error> {
     require_unfrozen(&*state.runner.view(Consistency::Linearizable).await?)?;
-    let mut event = Event::named(Action::ManifestsCompile, None).with_message(MESSAGE);
-    SYSTEM_AUTHOR.clone_into(&mut event.details.author);
-    let conditions = Conditions { caller: Caller::Replica, ..Conditions::default() };
-    let write =
-        Write::begin(&state.runner, Subject::Manifests, event, &conditions, (), &Bytes::new())
-            .await?;
-    let plan = |view: Arc<View>| {
-        let workers = &state.runner.workers;
-        let state = state.clone();
-        let work = move || {
-            let (author, message) = (SYSTEM_AUTHOR.to_owned(), MESSAGE.to_owned());
-            let options = &WriteOptions { author, message, ..WriteOptions::default() };
-            let compilation =
-                Compilation { state: &state, view: &view, options, now_ms: state.runner.now_ms() };
-            let mut txn = compilation.recompile()?.txn;
-            if !txn.ops.is_empty() {
-                txn.conditions.push(require_unfrozen(&view)?);
-            }
-            Ok(Plan { txn, outcome: Outcome::default() })
-        };
-        async move { workers.run(Lane::Configuration, work).await? }
+    let event = Event::named(Action::ManifestsCompile, None).with_message(MESSAGE);
+    let plan = |compilation: Compilation<'_>| {
+        let mut txn = compilation.recompile()?;
+        if !txn.ops.is_empty() {
+            txn.conditions.push(require_unfrozen(compilation.view)?);
+        }
+        Ok(txn)
     };
-    write.despite_freeze().commit(plan).await
+    commit_as_system(state, event, MESSAGE, plan).await
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use chancery_manifests::ProxyRole;
 use chancery_store::{Txn, View};
 use tokio::time::{Instant, sleep};
@@ -14,10 +13,11 @@ use super::routing::{Compilation, MAX_ROLES};
 use super::state::State;
 use super::stored::{self, Edit, ORPHAN, Partition, ROLE, VACANCY};
 use super::upgrade;
-use crate::model::event::{Action, Event, SYSTEM_AUTHOR};
+use super::write::commit_as_system;
+use crate::model::event::{Action, Event};
 use crate::model::layout::{self, ENDPOINTS_GROUP, SHARED};
-use crate::model::{Caller, Conditions, Consistency, Error, Outcome, Subject, WriteOptions};
-use crate::transaction::{Lane, Plan, Write};
+use crate::model::{Consistency, Error, Outcome, Subject};
+use crate::transaction::Lane;
 
 const TICK: Duration = Duration::from_millis(100);
 /// After a compilation that proxies caused, this replica makes no other for so long, nor for as long as it took.
@@ -88,36 +88,17 @@ async fn warm(state: &Arc<State>, view: Arc<View>) {
 /// Passes a freeze: it changes nothing for any proxy that has a configuration.
 async fn add_roles(state: &Arc<State>, asked: &BTreeSet<ProxyRole>) -> Result<Outcome, Error> {
     let first = asked.first().map(ProxyRole::to_string);
-    let mut event = Event::named(Action::ManifestsCompile, first.as_deref());
-    SYSTEM_AUTHOR.clone_into(&mut event.details.author);
-    let conditions = Conditions { caller: Caller::Replica, ..Conditions::default() };
-    let write =
-        Write::begin(&state.runner, Subject::Manifests, event, &conditions, (), &Bytes::new())
-            .await?
-            .despite_freeze();
-    let plan = |view: Arc<View>| {
-        let workers = &state.runner.workers;
-        let (state, mut asked) = (state.clone(), asked.clone());
-        let work = move || {
-            let room =
-                MAX_ROLES_ON_DEMAND.saturating_sub(Partition::Routing.read(&view)?.count(ROLE));
-            if room == 0 {
-                let why = format!("there are {MAX_ROLES_ON_DEMAND} compiled snapshots or more");
-                return Err(Error::Quota(why));
-            }
-            asked = asked.into_iter().take(room).collect();
-            let options = &WriteOptions {
-                author: SYSTEM_AUTHOR.to_owned(),
-                message: "A proxy asked for this role".to_owned(),
-                ..WriteOptions::default()
-            };
-            let compilation =
-                Compilation { state: &state, view: &view, options, now_ms: state.runner.now_ms() };
-            Ok(Plan { txn: compilation.add_roles(&asked)?.txn, outcome: Outcome::default() })
-        };
-        async move { workers.run(Lane::Configuration, work).await? }
+    let event = Event::named(Action::ManifestsCompile, first.as_deref());
+    let asked = asked.clone();
+    let plan = move |compilation: Compilation<'_>| {
+        let roles = Partition::Routing.read(compilation.view)?.count(ROLE);
+        if roles >= MAX_ROLES_ON_DEMAND {
+            let why = format!("there are {MAX_ROLES_ON_DEMAND} compiled snapshots or more");
+            return Err(Error::Quota(why));
+        }
+        compilation.add_roles(&asked.iter().take(MAX_ROLES_ON_DEMAND - roles).cloned().collect())
     };
-    write.commit(plan).await
+    commit_as_system(state, event, "A proxy asked for this role", plan).await
 }
 
 /// Removes each orphaned assignment once no snapshot has used it for as long as a cluster may retire.
@@ -130,12 +111,8 @@ async fn sweep(state: &Arc<State>) -> Result<(), Error> {
     let txn =
         state.runner.workers.run(Lane::Endpoints, move || plan_sweep(&shared, &view)).await??;
     if !txn.ops.is_empty() {
-        state
-            .runner
-            .store
-            .write(txn)
-            .await
-            .map_err(|error| Error::of_write(error, &Subject::Workloads))?;
+        let written = state.runner.store.write(txn).await;
+        written.map_err(|error| Error::of_write(error, &Subject::Workloads))?;
     }
     Ok(())
 }

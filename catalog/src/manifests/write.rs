@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use chancery_manifests::ProxyRole;
-use chancery_store::View;
+use chancery_store::{Txn, View};
 
 use super::access;
 use super::change::{Change, summary};
@@ -14,9 +14,9 @@ use super::plan::Request;
 use super::routing::{Compilation, Routing};
 use super::state::State;
 use super::stored::Partition;
-use crate::model::event::{Action, Event};
-use crate::model::{Conditions, Error, Outcome, Subject, WriteOptions};
-use crate::transaction::{Lane, Write};
+use crate::model::event::{Action, Event, SYSTEM_AUTHOR};
+use crate::model::{Caller, Conditions, Error, Outcome, Subject, WriteOptions};
+use crate::transaction::{Lane, Plan, Write};
 use crate::versions::plan_removal;
 
 pub async fn commit(
@@ -41,14 +41,8 @@ pub async fn commit(
     let subject = if change.is_of_workloads() { Subject::Workloads } else { Subject::Manifests };
     let namespaces: BTreeSet<_> = change.ids().map(|id| &*id.namespace).collect();
     let request = (change.verb(), summary(change.ids()), namespaces, &options);
-    let write = Write::begin(
-        &state.runner,
-        subject,
-        change.event(&options),
-        &options.conditions,
-        request,
-        body,
-    );
+    let (runner, event) = (&*state.runner, change.event(&options));
+    let write = Write::begin(runner, subject, event, &options.conditions, request, body);
     let write = write.await?.despite_freeze();
 
     let request = Arc::new(Request { state: state.clone(), change, options });
@@ -73,16 +67,11 @@ pub async fn commit(
                 (Routing::default(), view.clone(), Lane::Endpoints);
             if !change.is_of_workloads() {
                 let (request, view) = (request.clone(), view.clone());
-                routing = state
-                    .runner
-                    .workers
-                    .run(Lane::Configuration, move || request.routing(&view))
-                    .await??;
+                let compile = move || request.routing(&view);
+                routing = runner.workers.run(Lane::Configuration, compile).await??;
+                let mut changed = routing.edits.iter().filter(|edit| edit.is_change());
                 let moves_hosts = change.ids().any(|id| id.kind.is_workload())
-                    || routing
-                        .edits
-                        .iter()
-                        .any(|edit| edit.partition() == Partition::Services && edit.is_change());
+                    || changed.any(|edit| edit.partition() == Partition::Services);
                 if moves_hosts && !options.dry_run {
                     join_workloads().await;
                     later = state.runner.store.view();
@@ -107,28 +96,38 @@ pub async fn delete_role(
 ) -> Result<Outcome, Error> {
     let name = role.to_string();
     let event = Event::new(Action::SnapshotDelete, &Subject::Snapshot(name.clone()));
-    let write = Write::begin(
-        &state.runner,
-        Subject::Manifests,
-        event,
-        &conditions,
-        ("delete", &name),
-        &Bytes::new(),
-    )
-    .await?;
-    let plan = |view: Arc<View>| {
-        let workers = &state.runner.workers;
-        let (state, role, conditions) = (state.clone(), role.clone(), conditions.clone());
-        let work = move || {
-            let (options, now_ms) = (&WriteOptions::default(), state.runner.now_ms());
-            let mut plan = plan_removal(&view, &role.to_string(), &conditions, now_ms)?;
-            let txn =
-                Compilation { state: &state, view: &view, options, now_ms }.remove_role(&role)?;
-            plan.txn.conditions.extend(txn.conditions);
-            plan.txn.ops.extend(txn.ops);
-            Ok(plan)
-        };
-        async move { workers.run(Lane::Configuration, work).await? }
+    let (request, body) = (("delete", &name), &Bytes::new());
+    let write =
+        Write::begin(&state.runner, Subject::Manifests, event, &conditions, request, body).await?;
+    let state = state.clone();
+    let plan = move |view: &View, now_ms| {
+        let mut plan = plan_removal(view, &name, &conditions, now_ms)?;
+        let txn = Compilation::new(&state, view, &WriteOptions::default()).remove_role(&role)?;
+        plan.txn.conditions.extend(txn.conditions);
+        plan.txn.ops.extend(txn.ops);
+        Ok(plan)
     };
-    write.commit(plan).await
+    write.commit_blocking(Lane::Configuration, plan).await
+}
+
+/// Commits a compilation that no request asked for. Its versions get `message`. It passes a freeze, unless `plan` adds
+/// that condition.
+pub async fn commit_as_system(
+    state: &Arc<State>,
+    mut event: Event,
+    message: &str,
+    plan: impl Fn(Compilation<'_>) -> Result<Txn, Error> + Send + Sync + 'static,
+) -> Result<Outcome, Error> {
+    SYSTEM_AUTHOR.clone_into(&mut event.details.author);
+    let conditions = Conditions { caller: Caller::Replica, ..Conditions::default() };
+    let body = &Bytes::new();
+    let write =
+        Write::begin(&state.runner, Subject::Manifests, event, &conditions, (), body).await?;
+    let (state, author, message) = (state.clone(), SYSTEM_AUTHOR.to_owned(), message.to_owned());
+    let options = WriteOptions { author, message, ..WriteOptions::default() };
+    let plan = move |view: &View, _| {
+        let txn = plan(Compilation::new(&state, view, &options))?;
+        Ok(Plan { txn, outcome: Outcome::default() })
+    };
+    write.despite_freeze().commit_blocking(Lane::Configuration, plan).await
 }

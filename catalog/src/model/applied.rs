@@ -1,61 +1,22 @@
 //! The result of a write of manifests.
 
+use chancery_api::manifests::{ObjectChange, ObjectCounts, UnacceptedObject};
 use chancery_proto::Diff;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 /// Its JSON is a stored format, but for what only a dry run has.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Applied {
-    pub counts: Counts,
+    pub counts: ObjectCounts,
     pub objects: Vec<ObjectChange>,
     /// Sorted by name.
     pub snapshots: Vec<SnapshotChange>,
     /// How many live assignments changed.
     pub endpoints: usize,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub unaccepted: Vec<Unaccepted>,
+    pub unaccepted: Vec<UnacceptedObject>,
     #[serde(skip)]
     pub endpoints_diff: Option<Diff>,
-}
-
-/// An object that is stored, and that is refused or serves nothing, as a whole or at one parent or listener.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Unaccepted {
-    /// `KIND/NAMESPACE/NAME`.
-    pub id: String,
-    pub reason: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Action {
-    Created,
-    Changed,
-    Deleted,
-    Unchanged,
-    /// It was to be deleted, and did not exist.
-    Absent,
-}
-
-/// How many objects had each action.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Counts {
-    pub created: usize,
-    pub changed: usize,
-    pub deleted: usize,
-    pub unchanged: usize,
-    pub absent: usize,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ObjectChange {
-    /// `KIND/NAMESPACE/NAME`.
-    pub id: String,
-    pub action: Action,
-    /// In a dry run: the first 20 fields that would change, as `{path, old, new}`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub fields: Vec<Value>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

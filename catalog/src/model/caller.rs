@@ -2,11 +2,12 @@
 
 use std::sync::{Arc, LazyLock};
 
+use chancery_api::tokens::Role;
 use chancery_store::{Condition, View};
 
 use super::error::Error;
 use super::layout::{self, TOKENS_GROUP};
-use super::token::{Role, Scope, Token};
+use super::token::{Scope, Token};
 
 /// The identity of the token in `--root-token-file`.
 pub const ROOT: &str = "root";

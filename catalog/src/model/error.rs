@@ -83,10 +83,13 @@ fn upgrade_advice(members: &[String]) -> String {
 }
 
 impl Error {
+    pub fn invalid(field: &'static str, message: impl Into<String>) -> Error {
+        Error::Invalid { field, message: message.into() }
+    }
+
     pub fn no_token() -> Error {
-        Error::Unauthenticated(
-            "this API needs a token, as `Authorization: Bearer TOKEN`".to_owned(),
-        )
+        let why = "this API needs a token, as `Authorization: Bearer TOKEN`";
+        Error::Unauthenticated(why.to_owned())
     }
 
     pub(crate) fn internal(cause: impl fmt::Display) -> Error {
@@ -112,6 +115,12 @@ impl Error {
 impl From<Problems> for Error {
     fn from(problems: Problems) -> Error {
         Error::Input(Arc::new(problems))
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Error {
+        Error::internal(error)
     }
 }
 

@@ -3,6 +3,7 @@
 //! An entry is a version of a record without content, added by the transaction that makes the change. The store
 //! numbers and trims versions as it applies them, so an entry needs no condition and makes no two writes conflict.
 
+use chancery_api::audit::Trail;
 use chancery_store::{Key, NewVersion, Op, Urgency};
 use serde::{Deserialize, Serialize};
 
@@ -14,29 +15,9 @@ use super::layout::{AUDIT, SHARED};
 pub const KEPT: u32 = 10_000;
 const MAX_MESSAGE_BYTES: usize = 256;
 
-/// Each trail has its own limit, so that frequent changes do not push out the entries of rare ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Trail {
-    /// Snapshots and descriptor sets.
-    Configuration,
-    Endpoints,
-    /// Tokens, members and the freeze.
-    Administration,
-}
-
-impl Trail {
-    pub(crate) const ALL: [Trail; 3] =
-        [Trail::Configuration, Trail::Endpoints, Trail::Administration];
-
-    pub(crate) fn key(self) -> Key {
-        let name = match self {
-            Trail::Configuration => "configuration",
-            Trail::Endpoints => "endpoints",
-            Trail::Administration => "administration",
-        };
-        Key::new(AUDIT, name)
-    }
+/// A trail's name in the API is also its stored name.
+pub(crate) fn trail_key(trail: Trail) -> Key {
+    Key::new(AUDIT, trail.to_string())
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -183,12 +164,12 @@ impl Event {
             | Subject::RolloutPolicy(snapshot)
             | Subject::Version { snapshot, .. } => (Some(snapshot), None),
             Subject::Service { snapshot, service } => {
-                (Some(snapshot).filter(|it| it != SHARED), Some(service))
+                (Some(snapshot).filter(|scope| scope != SHARED), Some(service))
             }
-            Subject::Freeze => (None, None),
-            Subject::Descriptors(name) | Subject::Token(name) => (None, Some(name)),
-            Subject::Object(name) => (None, Some(name)),
-            Subject::Manifests | Subject::Workloads => (None, None),
+            Subject::Descriptors(name) | Subject::Token(name) | Subject::Object(name) => {
+                (None, Some(name))
+            }
+            Subject::Freeze | Subject::Manifests | Subject::Workloads => (None, None),
         };
         Event { action, details: Details { snapshot, name, ..Details::default() } }
     }
@@ -224,7 +205,7 @@ impl Event {
             message: serde_json::to_string(&self.details).unwrap_or_default(),
             keep: KEPT,
         };
-        (trail.key(), entry)
+        (trail_key(trail), entry)
     }
 }
 

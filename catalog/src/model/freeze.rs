@@ -5,14 +5,10 @@
 
 use std::fmt;
 
-use bytes::Bytes;
 use chancery_store::{Key, View};
 use serde::{Deserialize, Serialize};
 
-use super::layout;
-
-/// The first byte of the record's meta. JSON follows it.
-const FORMAT: u8 = 1;
+use super::{layout, stored_json};
 
 /// Its JSON is a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,25 +30,10 @@ impl Freeze {
 
     /// A freeze whose details cannot be read still holds, and can still be lifted.
     fn decode(meta: &[u8]) -> Freeze {
-        let read = match meta.split_first() {
-            Some((&FORMAT, json)) => {
-                serde_json::from_slice(json).map_err(|error| error.to_string())
-            }
-            Some((format, _)) => {
-                Err(format!("they have format {format}, and this release reads {FORMAT}"))
-            }
-            None => Err("they are missing".to_owned()),
-        };
-        read.unwrap_or_else(|why| Freeze {
+        stored_json::decode(meta).unwrap_or_else(|why| Freeze {
             message: format!("its details cannot be read: {why}"),
             ..Freeze::default()
         })
-    }
-
-    pub(crate) fn encode(&self) -> serde_json::Result<Bytes> {
-        let mut meta = vec![FORMAT];
-        serde_json::to_writer(&mut meta, self)?;
-        Ok(meta.into())
     }
 }
 
@@ -85,7 +66,7 @@ mod tests {
     fn the_stored_form_is_stable_and_a_newer_one_is_named() {
         let stored = b"\x01{\"author\":\"ops\",\"message\":\"a\\nb\",\"time_ms\":1000}";
         let freeze = Freeze::decode(stored);
-        assert_eq!(freeze.encode().unwrap(), &stored[..]);
+        assert_eq!(stored_json::encode(&freeze).unwrap(), &stored[..]);
         assert_eq!(
             freeze.to_string(),
             r#"configuration was frozen by "ops" at 1970-01-01T00:00:01Z: "a\nb""#

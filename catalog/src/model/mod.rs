@@ -20,6 +20,7 @@ pub mod rollout_state;
 pub mod rollouts;
 mod settings;
 pub mod snapshot;
+pub mod stored_json;
 pub mod token;
 
 pub use self::caller::{Caller, ROOT, is_protected};

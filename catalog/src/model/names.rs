@@ -13,7 +13,7 @@ pub const RESERVED_PREFIX: char = '@';
 /// A name to read by. Snapshots are named after node ids, which can be any text.
 pub fn check_name(field: &'static str, name: &str) -> Result<(), Error> {
     if name.is_empty() {
-        return Err(Error::Invalid { field, message: "must not be empty".to_owned() });
+        return Err(Error::invalid(field, "must not be empty"));
     }
     check_line(field, name, MAX_NAME_BYTES)
 }

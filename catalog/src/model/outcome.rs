@@ -1,12 +1,12 @@
 //! The result of a write, which is also stored so that a repeated request gets the same one.
 
-use bytes::Bytes;
 use chancery_proto::Diff;
 use chancery_store::Committed;
 use serde::{Deserialize, Serialize};
 
 use super::applied::Applied;
 use super::error::Error;
+use super::stored_json;
 
 /// The result of a write. It is stored beside an idempotency key, so its fields are a stored format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -43,33 +43,18 @@ pub struct Outcome {
     pub manifests: Option<Applied>,
 }
 
-const OUTCOME_FORMAT: u8 = 1;
 impl Outcome {
-    pub(crate) fn to_stored(&self) -> Result<Bytes, Error> {
-        let mut stored = vec![OUTCOME_FORMAT];
-        serde_json::to_writer(&mut stored, self).map_err(Error::internal)?;
-        Ok(stored.into())
-    }
-
     /// Completes a planned outcome with what only the commit can tell.
     pub(crate) fn committed(self, committed: &Committed) -> Result<Outcome, Error> {
         if committed.replayed { Outcome::replayed(committed) } else { Ok(self.at(committed)) }
     }
 
     pub(crate) fn replayed(committed: &Committed) -> Result<Outcome, Error> {
-        let unreadable = |why: String| {
-            Error::Internal(format!("the write was applied earlier, but its reply {why}"))
-        };
-        let stored: Outcome = match committed.reply.split_first() {
-            Some((&OUTCOME_FORMAT, json)) => serde_json::from_slice(json)
-                .map_err(|error| unreadable(format!("cannot be read: {error}")))?,
-            Some((format, _)) => {
-                return Err(unreadable(format!(
-                    "has format {format}, and this release reads {OUTCOME_FORMAT}"
-                )));
-            }
-            None => return Err(unreadable("is missing".to_owned())),
-        };
+        let stored: Outcome = stored_json::decode(&committed.reply).map_err(|why| {
+            Error::Internal(format!(
+                "the write was applied earlier, but its reply cannot be read: {why}"
+            ))
+        })?;
         Ok(Outcome { replayed: true, ..stored.at(committed) })
     }
 

@@ -15,7 +15,17 @@ pub struct Page<T> {
 }
 
 impl<T> Page<T> {
-    pub(crate) fn first(limit: usize, mut all: impl Iterator<Item = T>) -> Page<T> {
+    pub fn first(limit: usize, mut all: impl Iterator<Item = T>) -> Page<T> {
         Page { items: all.by_ref().take(limit).collect(), more: all.next().is_some() }
+    }
+
+    /// The items as a reply shows them, and the cursor of the last one if more follow.
+    pub fn into_reply<U>(
+        self,
+        show: impl Fn(T) -> U,
+        cursor: impl Fn(&T) -> String,
+    ) -> (Vec<U>, Option<String>) {
+        let next = self.items.last().filter(|_| self.more).map(cursor);
+        (self.items.into_iter().map(show).collect(), next)
     }
 }

@@ -4,23 +4,15 @@
 
 use std::collections::HashSet;
 
+/// Its JSON is also a stored format.
+pub use chancery_api::snapshots::RejectedVersion as Mark;
 use chancery_store::{Key, Op, Record, VersionInfo, View};
-use serde::{Deserialize, Serialize};
 
 use super::layout::{self, REJECTIONS};
 use super::snapshot;
 
 pub const GROUP: &str = "versions";
 const PIN: &str = "last-accepted";
-
-/// Its JSON is a stored format.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Mark {
-    /// The first proxy that rejected the version.
-    pub proxy: String,
-    /// In the proxy's words, without sensitive values and cut to 1,000 bytes.
-    pub message: String,
-}
 
 pub fn key(snapshot: &str) -> Key {
     Key::new(REJECTIONS, snapshot)

@@ -45,10 +45,7 @@ impl Conditions {
 
     pub(crate) fn validate(&self) -> Result<(), Error> {
         match self.idempotency_key.as_deref() {
-            Some("") => Err(Error::Invalid {
-                field: "idempotency key",
-                message: "must not be empty".to_owned(),
-            }),
+            Some("") => Err(Error::invalid("idempotency key", "must not be empty")),
             Some(key) => names::check_line("idempotency key", key, names::MAX_KEY_BYTES),
             None => Ok(()),
         }
@@ -99,8 +96,7 @@ impl WriteOptions {
     pub(crate) fn validate(&self) -> Result<(), Error> {
         names::check_line("author", &self.author, names::MAX_NAME_BYTES)?;
         names::check_message(&self.message)?;
-        self.external_clusters
-            .iter()
-            .try_for_each(|name| names::check_name("external_cluster", name))
+        let check = |name: &String| names::check_name("external_cluster", name);
+        self.external_clusters.iter().try_for_each(check)
     }
 }

@@ -3,38 +3,10 @@
 use std::collections::BTreeMap;
 
 use chancery_api::policy::Policy;
+pub use chancery_api::rollouts::RolloutState as Phase;
 use serde::{Deserialize, Serialize};
 
 use super::baseline::Baseline;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Phase {
-    Running,
-    /// No further wave opens. Those that are open are still judged.
-    Paused,
-    Completed,
-    /// A wave failed.
-    Reverted,
-    /// It was ended for another reason.
-    Aborted,
-}
-
-impl Phase {
-    pub fn is_active(self) -> bool {
-        matches!(self, Phase::Running | Phase::Paused)
-    }
-
-    pub fn label(self) -> &'static str {
-        match self {
-            Phase::Running => "running",
-            Phase::Paused => "paused",
-            Phase::Completed => "completed",
-            Phase::Reverted => "reverted",
-            Phase::Aborted => "aborted",
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rollout {

@@ -9,19 +9,17 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use chancery_api::policy::Policy;
 use chancery_proto::{Kind, Reference, Resource};
 use chancery_store::{Item, Key, Record, View};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::error::Error;
 use super::layout::{self, SupersededMeta};
 use super::rollout_state::{Phase, Rollout};
+use super::stored_json;
+pub(crate) use super::stored_json::encode;
 
-/// The first byte of either record's meta. JSON follows it.
-const FORMAT: u8 = 1;
 pub(crate) const ADDED_GROUP: &str = "added";
 /// An item for each open wave. Its body is its members' keys, eight bytes each, little-endian and sorted.
 pub(crate) const WAVES_GROUP: &str = "waves";
@@ -34,21 +32,9 @@ pub fn policy_key(snapshot: &str) -> Key {
     Key::new(layout::ROLLOUT_POLICY, snapshot)
 }
 
-pub(crate) fn encode(value: &impl Serialize) -> Result<Bytes, Error> {
-    let mut meta = vec![FORMAT];
-    serde_json::to_writer(&mut meta, value).map_err(Error::internal)?;
-    Ok(meta.into())
-}
-
 fn decode<T: DeserializeOwned>(key: &Key, record: &Record) -> Result<T, Error> {
-    let read = match record.meta.split_first() {
-        Some((&FORMAT, json)) => serde_json::from_slice(json).map_err(|error| error.to_string()),
-        Some((format, _)) => {
-            Err(format!("it has format {format}, and this release reads {FORMAT}"))
-        }
-        None => Err("it is empty".to_owned()),
-    };
-    read.map_err(|why| Error::Internal(format!("the record {key} cannot be read: {why}")))
+    stored_json::decode(&record.meta)
+        .map_err(|why| Error::Internal(format!("the record {key} cannot be read: {why}")))
 }
 
 pub fn policy(view: &View, snapshot: &str) -> Result<Option<Policy>, Error> {
@@ -156,7 +142,8 @@ impl<'a> StoredRollout<'a> {
 
     /// The resources of the last good version, sorted by kind and name. Only an active rollout has them.
     pub fn last_good(&self) -> Vec<Resource> {
-        let replaced = Kind::ALL.into_iter().flat_map(|kind| self.replaced(kind)).map(|it| it.0);
+        let replaced = Kind::ALL.into_iter().flat_map(|kind| self.replaced(kind));
+        let replaced = replaced.map(|(resource, ..)| resource);
         let all = layout::resources(self.snapshot).into_iter().chain(replaced);
         let mut all: BTreeMap<_, _> =
             all.map(|resource| ((resource.kind, resource.name.clone()), resource)).collect();

@@ -2,31 +2,11 @@
 
 use std::sync::Arc;
 
+use chancery_api::tokens::Role;
 use chancery_store::{Item, View};
 use serde::{Deserialize, Serialize};
 
 use super::layout::{self, TOKENS_GROUP};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    Read,
-    /// Reads and writes live endpoints, and sees no configuration.
-    Endpoints,
-    Write,
-    Admin,
-}
-
-impl Role {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Role::Read => "read",
-            Role::Endpoints => "endpoints",
-            Role::Write => "write",
-            Role::Admin => "admin",
-        }
-    }
-}
 
 /// The snapshots that a token reaches: those that one of its prefixes covers, or without prefixes all.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use chancery_store::{Put, Txn, Urgency, View};
+use chancery_store::{Put, View};
 
 use crate::model::feature::{self, Feature};
 use crate::model::rejections::{self, GROUP};
@@ -38,13 +38,8 @@ impl Rejections {
         {
             return Ok(());
         }
-        let record = snapshot::record_at(
-            &self.runner.store,
-            snapshot,
-            snapshot::existing(&view, snapshot)?,
-            version,
-        )
-        .await?;
+        let current = snapshot::existing(&view, snapshot)?;
+        let record = snapshot::record_at(&self.runner.store, snapshot, current, version).await?;
         let (runner, seen) = (self.runner.clone(), view.clone());
         let scrub = move || {
             let secrets = runner.schema(&seen).secrets(&layout::resources(&record));
@@ -53,7 +48,7 @@ impl Rejections {
             Mark { message, ..new }
         };
         let new = self.runner.blocking_read(scrub).await?;
-        let body = serde_json::to_vec(&new).map_err(Error::internal)?.into();
+        let body = serde_json::to_vec(&new)?.into();
         let put =
             Put { group: GROUP.to_owned(), name: version.to_string(), body, ..Put::default() };
         let marks = view.records.get(&rejections::key(snapshot)).into_iter();
@@ -86,14 +81,7 @@ impl Rejections {
         let keys = [rejections::key(snapshot), layout::snapshot_key(snapshot)];
         let conditions = keys.map(|key| if_unchanged(view, key)).into();
         let ops = vec![edit, rejections::pin(snapshot, fallback)];
-        let written = self.runner.store.write(Txn {
-            conditions,
-            ops,
-            time_ms: self.runner.now_ms(),
-            urgency: Urgency::Vital,
-            ..Txn::default()
-        });
-        let subject = Subject::Snapshot(snapshot.to_owned());
-        written.await.map(drop).map_err(|error| Error::of_write(error, &subject))
+        let written = self.runner.write_vital(conditions, ops).await;
+        written.map_err(|error| Error::of_write(error, &Subject::Snapshot(snapshot.to_owned())))
     }
 }

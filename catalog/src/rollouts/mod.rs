@@ -56,22 +56,17 @@ impl Rollouts {
     ) -> Result<Page<(String, (Rollout, u64))>, Error> {
         let (view, scope, after) =
             (self.runner.view(consistency).await?, scope.clone(), after.map(str::to_owned));
-        self.runner
-            .blocking_read(move || {
-                let names =
-                    layout::records(&view, layout::ROLLOUT, after.as_deref()).map(|(name, _)| name);
-                let read = |name: &str| {
-                    Some((name.to_owned(), rollouts::read(&view, name).ok()??.with_revision()))
-                };
-                let all = names.filter(|name| scope.covers(name)).filter_map(read);
-                Page::first(
-                    limit,
-                    all.filter(|(_, (rollout, _))| {
-                        phase.is_none_or(|phase| rollout.phase == phase)
-                    }),
-                )
-            })
-            .await
+        let page = move || {
+            let read = |name: &str| {
+                let stored = rollouts::read(&view, name).ok()??;
+                let is_wanted = phase.is_none_or(|phase| stored.rollout.phase == phase);
+                is_wanted.then(|| (name.to_owned(), stored.with_revision()))
+            };
+            let names =
+                layout::records(&view, layout::ROLLOUT, after.as_deref()).map(|(name, _)| name);
+            Page::first(limit, names.filter(|name| scope.covers(name)).filter_map(read))
+        };
+        self.runner.blocking_read(page).await
     }
 
     /// Runs an operator's command. With `if_revision`, it fails if the rollout has taken a step since. Only the
@@ -91,7 +86,8 @@ impl Rollouts {
             Command::Abort => Action::RolloutAbort,
         };
         // The revision is passed as the body, so that a request without one has the same fingerprint in every release.
-        let body = Bytes::from(if_revision.map(|it| it.to_string()).unwrap_or_default());
+        let body =
+            Bytes::from(if_revision.map(|revision| revision.to_string()).unwrap_or_default());
         let write =
             Write::begin_on_snapshot(&self.runner, name, action, command, &body, &options).await?;
         let options = &options;
@@ -110,7 +106,7 @@ impl Rollouts {
         let before = stored.rollout.clone();
         options.conditions.check(&Subject::Snapshot(name.to_owned()), Some(before.version))?;
         if !before.phase.is_active() {
-            let (version, phase) = (before.version, before.phase.label());
+            let (version, phase) = (before.version, before.phase);
             return Err(Error::Rollout(format!(
                 "the rollout of version {version} of snapshot {name:?} has ended: it is {phase}"
             )));
@@ -168,12 +164,8 @@ impl Rollouts {
             let mut message =
                 format!("Undo version {version}, back to {}: {why}", last_good.version);
             message.truncate(message.floor_char_boundary(names::MAX_MESSAGE_BYTES));
-            planner.version(
-                &stored.last_good(),
-                last_good.external_clusters.clone(),
-                Vec::new(),
-                &message,
-            )
+            let external_clusters = last_good.external_clusters.clone();
+            planner.version(&stored.last_good(), external_clusters, Vec::new(), &message)
         })
         .await
     }
@@ -198,16 +190,9 @@ impl Rollouts {
                 rollout.skip_to(opening.index, now_ms);
                 rollout.waves.push(Opened { time_ms: now_ms, ..opening.wave });
                 let (number, wave) = (opening.index + 1, &rollout.policy.waves[opening.index]);
-                let summary =
-                    format!("wave {number} ({wave}) opens; proxies: {}", opening.members.len());
-                let txn = staging::update(
-                    &view,
-                    name,
-                    &stored,
-                    Some(&opening.members),
-                    now_ms,
-                    drained_ms,
-                )?;
+                let members = &opening.members;
+                let summary = format!("wave {number} ({wave}) opens; proxies: {}", members.len());
+                let txn = staging::update(&view, name, &stored, Some(members), now_ms, drained_ms)?;
                 (Action::RolloutWave, summary, txn)
             }
             Step::Complete => {

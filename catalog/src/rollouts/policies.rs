@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use chancery_api::policy::Policy;
-use chancery_store::{Op, Txn, View};
+use chancery_store::{Op, View};
 
 use crate::model::event::{Action, Event};
 use crate::model::{Consistency, Error, Outcome, Subject, WriteOptions, layout, names, rollouts};
@@ -52,13 +52,9 @@ impl RolloutPolicies {
                 None => Op::Delete { key: key.clone() },
                 Some(meta) => layout::set_meta(key.clone(), meta),
             };
-            let (conditions, ops) =
-                (vec![if_unchanged(view, key.clone())], Vec::from_iter(changed.then_some(op)));
+            let conditions = vec![if_unchanged(view, key.clone())];
             let revision = current.map_or(0, |record| record.revision);
-            Ok(Plan {
-                txn: Txn { conditions, ops, time_ms: self.runner.now_ms(), ..Txn::default() },
-                outcome: Outcome { revision, changed, ..Outcome::default() },
-            })
+            Ok(Plan::new(conditions, changed.then_some(op), self.runner.now_ms(), revision))
         };
         write.commit(|view| std::future::ready(plan(&view))).await
     }

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use chancery_api::tokens::Role;
+use chancery_manifests::ProxyRole;
 use serde::Serialize;
 
-use crate::model::token::{Role, Scope};
+use crate::model::token::Scope;
 use crate::model::{Error, ROOT, names};
 
 const MAX_PREFIXES: usize = 64;
+
 /// What a new token is to allow.
 #[derive(Clone, Debug, Serialize)]
 pub struct Grant {
@@ -21,7 +24,8 @@ pub struct Grant {
 
 impl Grant {
     pub(super) fn validate(&self) -> Result<(), Error> {
-        let invalid = |field, message: &str| Err(Error::Invalid { field, message: message.into() });
+        let invalid = |field, message: &str| Err(Error::invalid(field, message));
+        let fault = |namespace: &String| ProxyRole::sidecar(namespace).err();
         names::check_name("name", &self.name)?;
         self.prefixes.0.iter().try_for_each(|prefix| names::check_name("prefixes", prefix))?;
         if self.name == ROOT {
@@ -32,11 +36,7 @@ impl Grant {
             invalid("prefixes", &format!("there can be at most {MAX_PREFIXES}"))
         } else if self.namespaces.len() > MAX_PREFIXES {
             invalid("namespaces", &format!("there can be at most {MAX_PREFIXES}"))
-        } else if let Some(why) = self
-            .namespaces
-            .iter()
-            .find_map(|namespace| chancery_manifests::ProxyRole::sidecar(namespace).err())
-        {
+        } else if let Some(why) = self.namespaces.iter().find_map(fault) {
             invalid("namespaces", &why)
         } else if self.prefixes.0.iter().any(|prefix| prefix.ends_with('*')) {
             invalid("prefixes", "a prefix is no pattern; leave out the *")
@@ -49,15 +49,14 @@ impl Grant {
 
     /// What the token allows, for the audit trail.
     pub(super) fn describe(&self) -> String {
-        let mut text = self.role.as_str().to_owned();
+        let mut text = self.role.to_string();
         if self.prefixes.is_limited() {
             text += &format!(" on {}", self.prefixes.0.join(", "));
         }
         if !self.namespaces.is_empty() {
             text += &format!(" in namespaces {}", self.namespaces.join(", "));
         }
-        text + &self
-            .ttl
-            .map_or(String::new(), |ttl| format!(" for {}", humantime::format_duration(ttl)))
+        text.extend(self.ttl.map(|ttl| format!(" for {}", humantime::format_duration(ttl))));
+        text
     }
 }

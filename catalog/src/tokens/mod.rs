@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use chancery_store::{Txn, Urgency};
+use chancery_store::View;
 
 pub use self::grant::Grant;
 use self::secret::is_256_bits;
@@ -16,7 +16,7 @@ pub use self::secret::{could_be_secret, hash_secret, new_secret};
 use crate::model::event::{Action, Event};
 pub use crate::model::token::Token;
 use crate::model::{Caller, Conditions, Consistency, Error, Outcome, Subject, is_protected, names};
-use crate::transaction::{Runner, Write};
+use crate::transaction::{Lane, Runner, Write};
 
 /// Creates, lists and revokes tokens.
 pub struct Tokens {
@@ -35,25 +35,18 @@ impl Tokens {
     ) -> Result<Outcome, Error> {
         grant.validate()?;
         if !is_256_bits(sha256) {
-            let message = "must be 64 hexadecimal digits in lower case".to_owned();
-            return Err(Error::Invalid { field: "sha256", message });
+            return Err(Error::invalid("sha256", "must be 64 hexadecimal digits in lower case"));
         }
         let subject = Subject::Token(grant.name.clone());
         let event = Event::new(Action::TokenCreate, &subject).with_message(&grant.describe());
         let request = ("create", grant, given.then_some(sha256), force);
         let write =
             Write::begin(&self.runner, subject, event, &conditions, request, &Bytes::new()).await?;
-        let plan = |view| {
-            let (grant, sha256, caller) =
-                (grant.clone(), sha256.to_owned(), conditions.caller.clone());
-            let now = self.runner.now_ms();
-            async move {
-                self.runner
-                    .blocking_read(move || plan::create(&view, grant, sha256, force, &caller, now))
-                    .await?
-            }
+        let (grant, sha256, caller) = (grant.clone(), sha256.to_owned(), conditions.caller);
+        let plan = move |view: &View, now| {
+            plan::create(view, grant.clone(), sha256.clone(), force, &caller, now)
         };
-        write.commit(plan).await
+        write.commit_blocking(Lane::Reads, plan).await
     }
 
     /// The last token that can create others is revoked only by force, or by root.
@@ -65,25 +58,12 @@ impl Tokens {
     ) -> Result<Outcome, Error> {
         names::check_name("name", name)?;
         let subject = Subject::Token(name.to_owned());
-        let event = Event::new(Action::TokenRevoke, &subject);
-        let write = Write::begin(
-            &self.runner,
-            subject,
-            event,
-            &conditions,
-            ("revoke", force),
-            &Bytes::new(),
-        )
-        .await?;
-        let force = force || conditions.caller == Caller::Root;
-        let plan = |view| {
-            let name = name.to_owned();
-            let now = self.runner.now_ms();
-            async move {
-                self.runner.blocking_read(move || plan::revoke(&view, name, force, now)).await?
-            }
-        };
-        write.commit(plan).await
+        let (event, request) = (Event::new(Action::TokenRevoke, &subject), ("revoke", force));
+        let write =
+            Write::begin(&self.runner, subject, event, &conditions, request, &Bytes::new()).await?;
+        let (name, force) = (name.to_owned(), force || conditions.caller == Caller::Root);
+        let plan = move |view: &View, now| plan::revoke(view, &name, force, now);
+        write.commit_blocking(Lane::Reads, plan).await
     }
 
     /// Sorted by name.
@@ -99,18 +79,7 @@ impl Tokens {
         while !is_protected(&self.runner.store.view()) {
             let event = Event::named(Action::Protect, None).to_op(&Caller::Root);
             let ops = vec![plan::edit(Vec::new(), &[]), event];
-            if self
-                .runner
-                .store
-                .write(Txn {
-                    ops,
-                    time_ms: self.runner.now_ms(),
-                    urgency: Urgency::Vital,
-                    ..Txn::default()
-                })
-                .await
-                .is_ok()
-            {
+            if self.runner.write_vital(Vec::new(), ops).await.is_ok() {
                 return;
             }
             tokio::time::sleep(Duration::from_millis(250)).await;

@@ -1,14 +1,12 @@
 //! Creating and revoking a token, as pure functions of a view.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
-use chancery_store::{Op, Put, Txn, View};
+use chancery_store::{Op, Put, View};
 
 use super::grant::Grant;
 use crate::model::layout::{self, TOKENS_GROUP};
 use crate::model::token::Token;
-use crate::model::{Caller, Error, Outcome, Subject};
+use crate::model::{Caller, Error, Subject};
 use crate::transaction::{Plan, if_unchanged};
 
 const MAX_TOKENS: usize = 10_000;
@@ -16,7 +14,7 @@ const MAX_TOKENS: usize = 10_000;
 const KEEP_EXPIRED_MS: u64 = 7 * 24 * 3600 * 1000;
 
 pub fn create(
-    view: &Arc<View>,
+    view: &View,
     grant: Grant,
     sha256: String,
     force: bool,
@@ -49,21 +47,16 @@ pub fn create(
         let why = "makes the API ask for tokens with no admin token to make others (create that one first)";
         return Err(Error::Guard(vec![why.to_owned()]));
     }
-    let meta = serde_json::to_vec(&token).map_err(Error::internal)?;
-    let put = Put {
-        group: TOKENS_GROUP.to_owned(),
-        name: token.sha256,
-        body: Bytes::new(),
-        meta: meta.into(),
-    };
+    let (group, meta) = (TOKENS_GROUP.to_owned(), serde_json::to_vec(&token)?.into());
+    let put = Put { group, name: token.sha256, body: Bytes::new(), meta };
     Ok(plan(view, edit(vec![put], &gone), now))
 }
 
-pub fn revoke(view: &Arc<View>, name: String, force: bool, now: u64) -> Result<Plan, Error> {
+pub fn revoke(view: &View, name: &str, force: bool, now: u64) -> Result<Plan, Error> {
     let (gone, kept): (Vec<_>, Vec<_>) =
         Token::all(view).into_iter().partition(|token| token.name == name);
     if gone.is_empty() {
-        return Err(Error::NotFound(Subject::Token(name)));
+        return Err(Error::NotFound(Subject::Token(name.to_owned())));
     }
     let manage = |tokens: &[Token]| tokens.iter().any(|token| token.manages_tokens(now));
     if manage(&gone) && !manage(&kept) && !force {
@@ -81,9 +74,5 @@ pub fn edit(puts: Vec<Put>, gone: &[Token]) -> Op {
 }
 
 fn plan(view: &View, edit: Op, time_ms: u64) -> Plan {
-    let conditions = vec![if_unchanged(view, layout::tokens_key())];
-    Plan {
-        txn: Txn { conditions, ops: vec![edit], time_ms, ..Txn::default() },
-        outcome: Outcome { changed: true, ..Outcome::default() },
-    }
+    Plan::new(vec![if_unchanged(view, layout::tokens_key())], Some(edit), time_ms, 0)
 }

@@ -4,6 +4,7 @@ use sha2::{Digest, Sha256};
 
 /// Lets scanners for leaked secrets recognise a token.
 const SECRET_PREFIX: &str = "chancery_";
+
 /// 256 bits from the operating system.
 pub fn new_secret() -> Result<String, String> {
     let mut bytes = [0; 32];

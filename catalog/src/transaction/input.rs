@@ -38,8 +38,8 @@ impl<T: Send + Sync + 'static> Input<T> {
 
     pub async fn parsed(&self, runner: &Runner, view: &Arc<View>) -> Parsed<T> {
         let id = SchemaId::of(view);
-        if let Some((_, parsed)) =
-            self.last.lock().as_ref().filter(|(parsed_with, _)| *parsed_with == id)
+        if let Some((parsed_with, parsed)) = &*self.last.lock()
+            && *parsed_with == id
         {
             return parsed.clone();
         }

@@ -102,7 +102,7 @@ impl Memory {
     ) -> Result<Result<Committed, WriteError>, Error> {
         let cost = COPIES * txn.check().unwrap_or(0) as u64;
         let write = async {
-            let Some(held) = Reservation::current().filter(|it| it.is_large()) else {
+            let Some(held) = Reservation::current().filter(|held| held.is_large()) else {
                 return Ok(store.write(txn).await);
             };
             let store = store.clone();
@@ -110,7 +110,7 @@ impl Memory {
             write.await.map_err(Error::internal)
         };
         let is_covered =
-            Reservation::current().is_some_and(|it| it.is_large()) || cost <= self.total / 32;
+            Reservation::current().is_some_and(|held| held.is_large()) || cost <= self.total / 32;
         self.reserving(Lane::Configuration, if is_covered { 0 } else { cost }, write).await
     }
 }
@@ -134,7 +134,7 @@ fn read_cost(size: RecordSize) -> u64 {
 pub fn snapshot_cost(store: &Store, name: &str, version: Option<u64>) -> u64 {
     let (view, key) = (store.view(), layout::snapshot_key(name));
     let version = version.or_else(|| Some(view.records.get(&key)?.version.as_ref()?.version));
-    version.and_then(|it| store.size_at(&key, it)).map_or(0, read_cost)
+    version.and_then(|version| store.size_at(&key, version)).map_or(0, read_cost)
 }
 
 /// The same for a live assignment.
@@ -152,11 +152,8 @@ mod tests {
     async fn a_large_request_holds_up_only_large_ones_and_those_not_for_ever() {
         let memory = Memory::new(2 << 30);
         let ask = |lane, mib: u64| memory.reserving(lane, mib << 20, async { Ok::<_, Error>(()) });
-        let mut holder = Box::pin(memory.reserving(
-            Lane::Reads,
-            700 << 20,
-            std::future::pending::<Result<(), Error>>(),
-        ));
+        let endless = std::future::pending::<Result<(), Error>>();
+        let mut holder = Box::pin(memory.reserving(Lane::Reads, 700 << 20, endless));
         assert!(holder.as_mut().now_or_never().is_none());
         assert!(ask(Lane::Reads, 16).await.is_ok() && ask(Lane::Endpoints, 60).await.is_ok());
         assert!(matches!(ask(Lane::Configuration, 17).await, Err(Error::Overloaded(_))));

@@ -1,6 +1,6 @@
 //! A planned transaction, and the conditions that keep it true to the view that it was planned on.
 
-use chancery_store::{Condition, Key, Txn, View};
+use chancery_store::{Condition, Key, Op, Txn, View};
 
 use crate::model::feature::{self, Feature};
 use crate::model::freeze::{self, Freeze};
@@ -10,6 +10,17 @@ use crate::model::{Error, Outcome};
 pub struct Plan {
     pub txn: Txn,
     pub outcome: Outcome,
+}
+
+impl Plan {
+    /// A plan of at most one operation. `revision` is that of the content which stands if there is none.
+    pub fn new(conditions: Vec<Condition>, op: Option<Op>, time_ms: u64, revision: u64) -> Plan {
+        let outcome = Outcome { revision, changed: op.is_some(), ..Outcome::default() };
+        Plan {
+            txn: Txn { conditions, ops: Vec::from_iter(op), time_ms, ..Txn::default() },
+            outcome,
+        }
+    }
 }
 
 /// Holds while the record is as the view has it, or is still absent.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chancery_proto::Schema;
-use chancery_store::{Store, View};
+use chancery_store::{Condition, Op, Store, Txn, Urgency, View, WriteError};
 
 use super::memory::Memory;
 use super::schemas::Schemas;
@@ -90,6 +90,19 @@ impl Runner {
             Consistency::Linearizable => Ok(self.store.read(BARRIER_TIMEOUT).await?),
             Consistency::Stale => Ok(self.store.view()),
         }
+    }
+
+    /// Commits a transaction that must pass even when the store is full.
+    pub(crate) async fn write_vital(
+        &self,
+        conditions: Vec<Condition>,
+        ops: Vec<Op>,
+    ) -> Result<(), WriteError> {
+        let (time_ms, urgency) = (self.now_ms(), Urgency::Vital);
+        self.store
+            .write(Txn { conditions, ops, time_ms, urgency, ..Txn::default() })
+            .await
+            .map(drop)
     }
 
     /// Waits until this replica's earlier writers of the subject are done.

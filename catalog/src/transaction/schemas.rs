@@ -21,10 +21,8 @@ pub struct SchemaId {
 
 impl SchemaId {
     pub fn of(view: &View) -> SchemaId {
-        SchemaId {
-            epoch: view.epoch,
-            revision: view.records.get(&layout::descriptors_key()).map(|record| record.revision),
-        }
+        let record = view.records.get(&layout::descriptors_key());
+        SchemaId { epoch: view.epoch, revision: record.map(|record| record.revision) }
     }
 
     /// Holds while the descriptor sets are in this state.
@@ -35,10 +33,8 @@ impl SchemaId {
 
 /// The descriptor sets of a view, by name.
 pub fn sets(view: &View) -> impl Iterator<Item = (&str, &chancery_store::Item)> {
-    view.records
-        .get(&layout::descriptors_key())
-        .into_iter()
-        .flat_map(|record| layout::items(record, layout::SETS_GROUP))
+    let record = view.records.get(&layout::descriptors_key());
+    record.into_iter().flat_map(|record| layout::items(record, layout::SETS_GROUP))
 }
 
 #[derive(Default)]

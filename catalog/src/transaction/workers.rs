@@ -38,7 +38,7 @@ impl Workers {
     ) -> Result<T, Error> {
         let memory = Reservation::current();
         let lane = match lane {
-            Lane::Reads if memory.as_ref().is_some_and(|it| it.is_large()) => Lane::LargeReads,
+            Lane::Reads if memory.as_ref().is_some_and(|held| held.is_large()) => Lane::LargeReads,
             lane => lane,
         };
         let permit = self.lanes[lane as usize].clone().acquire_owned().await;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use chancery_store::{Idempotency, Txn, View, WriteError};
+use chancery_store::{Idempotency, View, WriteError};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, timeout_at};
@@ -15,7 +15,9 @@ use super::quota;
 use super::runner::Runner;
 use super::workers::Lane;
 use crate::model::event::{Action, Event};
-use crate::model::{Caller, Conditions, Consistency, Error, Outcome, Subject, WriteOptions};
+use crate::model::{
+    Caller, Conditions, Consistency, Error, Outcome, Subject, WriteOptions, stored_json,
+};
 
 const MAX_ATTEMPTS: u32 = 50;
 /// No attempt begins later than this after a write began to queue.
@@ -38,10 +40,9 @@ pub struct Write<'a> {
 }
 
 fn lane(subject: &Subject) -> Lane {
-    if matches!(subject, Subject::Service { .. } | Subject::Workloads) {
-        Lane::Endpoints
-    } else {
-        Lane::Configuration
+    match subject {
+        Subject::Service { .. } | Subject::Workloads => Lane::Endpoints,
+        _ => Lane::Configuration,
     }
 }
 
@@ -58,8 +59,8 @@ impl<'a> Write<'a> {
         conditions.validate()?;
         let mut idempotency_key = None;
         if let Some(key) = &conditions.idempotency_key {
-            let head = serde_json::to_vec(&(&subject, conditions, request));
-            let (head, body) = (head.map_err(Error::internal)?, body.clone());
+            let (head, body) =
+                (serde_json::to_vec(&(&subject, conditions, request))?, body.clone());
             let small = body.len() <= SMALL_BODY_BYTES;
             let digest = move || {
                 Bytes::from(Sha256::new_with_prefix(head).chain_update(body).finalize().to_vec())
@@ -99,23 +100,16 @@ impl<'a> Write<'a> {
     pub fn replay(&self) -> Result<Option<Outcome>, Error> {
         let Some((key, fingerprint)) = &self.idempotency_key else { return Ok(None) };
         let earlier = self.runner.store.replay(key, fingerprint);
-        earlier
-            .map_err(|error| Error::of_write(error, &self.subject))?
-            .as_ref()
-            .map(Outcome::replayed)
-            .transpose()
+        let earlier = earlier.map_err(|error| Error::of_write(error, &self.subject))?;
+        earlier.as_ref().map(Outcome::replayed).transpose()
     }
 
     /// Like [`Write::commit`], but parses before queueing, so that nobody waits for that.
-    pub async fn commit_input<T, F>(
+    pub async fn commit_input<T: Send + Sync + 'static, F: Future<Output = Result<Plan, Error>>>(
         self,
         input: &Input<T>,
         plan: impl Fn(Arc<View>, Arc<T>) -> F,
-    ) -> Result<Outcome, Error>
-    where
-        T: Send + Sync + 'static,
-        F: Future<Output = Result<Plan, Error>>,
-    {
+    ) -> Result<Outcome, Error> {
         let (runner, plan) = (self.runner, &plan);
         let view = runner.store.view();
         if let Some(outcome) = self.replay()? {
@@ -130,21 +124,34 @@ impl<'a> Write<'a> {
     }
 
     /// A dry run only plans.
-    pub async fn commit_or_dry_run<T, F>(
+    pub async fn commit_or_dry_run<
+        T: Send + Sync + 'static,
+        F: Future<Output = Result<Plan, Error>>,
+    >(
         self,
         dry_run: bool,
         input: &Input<T>,
         plan: impl Fn(Arc<View>, Arc<T>) -> F,
-    ) -> Result<Outcome, Error>
-    where
-        T: Send + Sync + 'static,
-        F: Future<Output = Result<Plan, Error>>,
-    {
+    ) -> Result<Outcome, Error> {
         if !dry_run {
             return self.commit_input(input, plan).await;
         }
         let view = self.runner.store.view();
         Ok(plan(view.clone(), input.parsed(self.runner, &view).await?).await?.outcome)
+    }
+
+    /// Like [`Write::commit`], but plans on a worker thread. `plan` is also given the time.
+    pub async fn commit_blocking(
+        self,
+        lane: Lane,
+        plan: impl Fn(&View, u64) -> Result<Plan, Error> + Send + Sync + 'static,
+    ) -> Result<Outcome, Error> {
+        let (runner, plan) = (self.runner, Arc::new(plan));
+        let on_worker = |view: Arc<View>| {
+            let (plan, now_ms) = (plan.clone(), runner.now_ms());
+            async move { runner.workers.run(lane, move || plan(&view, now_ms)).await? }
+        };
+        self.commit(on_worker).await
     }
 
     pub async fn commit<F>(self, plan: impl Fn(Arc<View>) -> F) -> Result<Outcome, Error>
@@ -154,9 +161,8 @@ impl<'a> Write<'a> {
         let Runner { store, memory, .. } = self.runner;
         let deadline = Instant::now() + QUEUE_TIMEOUT;
         let contended = || Error::Contended(self.subject.clone());
-        let mut permit = timeout_at(deadline, self.runner.queue_for(&self.subject))
-            .await
-            .map_err(|_| contended())?;
+        let queued = timeout_at(deadline, self.runner.queue_for(&self.subject));
+        let mut permit = queued.await.map_err(|_| contended())?;
 
         for attempt in 1..=MAX_ATTEMPTS {
             let has_yielded =
@@ -191,16 +197,12 @@ impl<'a> Write<'a> {
             }
             txn.ops.push(event.to_op(&self.caller));
             txn.conditions.extend(self.caller.condition());
-            let idempotency = match self.idempotency_key.clone() {
-                Some((key, fingerprint)) => {
-                    Some(Idempotency { key, fingerprint, reply: outcome.to_stored()? })
-                }
-                None => None,
-            };
-            match memory
-                .send(store, Txn { idempotency, urgency: event.action.urgency(), ..txn })
-                .await?
-            {
+            txn.urgency = event.action.urgency();
+            if let Some((key, fingerprint)) = self.idempotency_key.clone() {
+                let reply = stored_json::encode(&outcome)?;
+                txn.idempotency = Some(Idempotency { key, fingerprint, reply });
+            }
+            match memory.send(store, txn).await? {
                 Ok(committed) => return outcome.committed(&committed),
                 Err(WriteError::Conflict) if Instant::now() < deadline => {}
                 Err(error) => return Err(Error::of_write(error, &self.subject)),

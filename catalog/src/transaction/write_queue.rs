@@ -57,16 +57,11 @@ impl WriteQueues {
     pub fn register(store: &Store) -> Arc<WriteQueues> {
         let queues = Arc::new(WriteQueues::default());
         let listener = queues.clone();
-        store.answer(
-            TOPIC,
-            Arc::new(move |body| {
-                let handled =
-                    serde_json::from_slice(&body).map(|notice| listener.on_notice(notice));
-                Box::pin(std::future::ready(
-                    handled.map(|()| Bytes::new()).map_err(|error| error.to_string()),
-                ))
-            }),
-        );
+        let handler = move |body: Bytes| {
+            let handled = serde_json::from_slice(&body).map(|notice| listener.on_notice(notice));
+            std::future::ready(handled.map(|()| Bytes::new()).map_err(|error| error.to_string()))
+        };
+        store.answer(TOPIC, Arc::new(move |body| Box::pin(handler(body))));
         queues
     }
 
@@ -129,22 +124,12 @@ impl WritePermit<'_> {
         let mut waited = false;
         loop {
             let released = queues.released.notified();
-            let earlier = |(subject, rank): &(Subject, Rank)| {
-                *subject == self.slot.subject && *rank < self.rank
+            let earlier = |((subject, rank), until): (&(Subject, Rank), &Instant)| {
+                (*subject == self.slot.subject && *rank < self.rank).then_some(*until)
             };
-            let until = queues
-                .claims
-                .lock()
-                .iter()
-                .filter(|(claim, _)| earlier(claim))
-                .map(|(_, until)| *until)
-                .max();
-            match until {
-                Some(until) if until > Instant::now() => {
-                    _ = tokio::time::timeout_at(until, released).await
-                }
-                _ => return waited,
-            }
+            let until = queues.claims.lock().iter().filter_map(earlier).max();
+            let Some(until) = until.filter(|until| *until > Instant::now()) else { return waited };
+            _ = tokio::time::timeout_at(until, released).await;
             waited = true;
         }
     }
@@ -197,12 +182,8 @@ mod tests {
         let queues = WriteQueues::default();
         let first = queues.acquire(&web(), "a", &Clock::default()).await;
         assert!(queues.acquire(&web(), "a", &Clock::default()).now_or_never().is_none());
-        assert!(
-            queues
-                .acquire(&Subject::Snapshot("other".to_owned()), "a", &Clock::default())
-                .now_or_never()
-                .is_some()
-        );
+        let other = Subject::Snapshot("other".to_owned());
+        assert!(queues.acquire(&other, "a", &Clock::default()).now_or_never().is_some());
         drop(first);
         assert!(queues.by_subject.lock().is_empty());
     }
@@ -215,10 +196,8 @@ mod tests {
         queues.on_notice(notice(Subject::Snapshot("other".to_owned()), 1, true));
         assert_eq!(permit.yield_to_claims().now_or_never(), Some(false));
 
-        queues.claims.lock().insert(
-            (web(), notice(web(), 1, true).rank),
-            Instant::now() + Duration::from_secs(3600),
-        );
+        let in_an_hour = Instant::now() + Duration::from_secs(3600);
+        queues.claims.lock().insert((web(), notice(web(), 1, true).rank), in_an_hour);
         let mut waiting = Box::pin(permit.yield_to_claims());
         assert_eq!(waiting.as_mut().now_or_never(), None);
         queues.on_notice(notice(web(), 1, false));
@@ -230,8 +209,7 @@ mod tests {
         let queues = WriteQueues::default();
         queues.on_notice(notice(web(), 1, true));
         let permit = queues.acquire(&web(), "a", &Clock::default()).await;
-        assert!(
-            tokio::time::timeout(Duration::from_secs(60), permit.yield_to_claims()).await.is_ok()
-        );
+        let yielded = tokio::time::timeout(Duration::from_secs(60), permit.yield_to_claims());
+        assert!(yielded.await.is_ok());
     }
 }

@@ -85,8 +85,7 @@ impl<'a> Staging<'a> {
                     return Ok(Staging::Begin(policy, Some(stored)));
                 }
                 let message = format!(
-                    "the rollout of version {version} of snapshot {name:?} is {}; let it end, or promote or abort it",
-                    phase.label()
+                    "the rollout of version {version} of snapshot {name:?} is {phase}; let it end, or promote or abort it"
                 );
                 if !options.dry_run {
                     return Err(Error::Rollout(message));

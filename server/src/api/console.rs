@@ -1,15 +1,14 @@
 //! The console's files, built into the binary. They hold no data: the page asks the API like any other client.
 
 use axum::http::header::{
-    ACCEPT, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY,
-    X_CONTENT_TYPE_OPTIONS,
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Uri};
 use axum::response::{IntoResponse, Response};
 
 use super::error::ApiError;
-use super::reply::Reply;
+use super::reply::{Reply, accepted_types};
 
 pub const FILES_ROUTE: &str = "/console/{*file}";
 const PAGE: &str = include_str!("../../../console/src/index.html");
@@ -40,13 +39,7 @@ const FILES: &[(&str, &str)] = files![
 
 /// Whether `Accept` names HTML, as it does when a browser opens a page. `*/*` does not count.
 pub fn wants_page(headers: &HeaderMap) -> bool {
-    let is_html = |range: &str| {
-        let mut parts = range.split(';').map(str::trim);
-        parts.next().is_some_and(|media_type| media_type.eq_ignore_ascii_case("text/html"))
-            && parts.all(|part| part.strip_prefix("q=").and_then(|q| q.parse().ok()) != Some(0.0))
-    };
-    let values = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
-    values.flat_map(|value| value.split(',')).any(is_html)
+    accepted_types(headers).any(|(media_type, quality)| media_type == "text/html" && quality != 0.0)
 }
 
 /// Whether the request is for one of these files. A link on any site may lead to them.

@@ -3,32 +3,40 @@
 use std::time::Duration;
 
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
-use axum::http::{HeaderValue, Method, StatusCode};
+use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use chancery_api::problem::{Finding, MEDIA_TYPE, Problem, TYPE_PREFIX};
 use chancery_catalog::Error;
-use chancery_proto::{Class, Problems};
+use chancery_proto::Class;
 use chancery_store::ChangeError;
 
-#[derive(Debug)]
+/// Its text is the problem's `detail`.
+#[derive(Debug, thiserror::Error)]
 pub enum ApiError {
-    Catalog(Error),
+    #[error("{}", detail(.0))]
+    Catalog(#[from] Error),
+    #[error("{0}")]
     MemberChange(ChangeError),
     /// `field` names the parameter or header.
-    BadRequest {
-        field: String,
-        message: String,
-    },
-    Forbidden(String),
+    #[error("{field}: {message}")]
+    BadRequest { field: String, message: String },
+    #[error("{0}")]
     ForeignOrigin(String),
+    #[error(
+        "nothing is served at {0:?}; /openapi.json lists the routes, and a \"/\" in a name is %2F"
+    )]
     NoSuchRoute(String),
+    #[error("this route does not take {0}; see the Allow header")]
     NoSuchMethod(Method),
-    BodyTooLarge {
-        limit: usize,
-    },
+    #[error("the body is over the limit of {limit} bytes")]
+    BodyTooLarge { limit: usize },
+    #[error("the body did not arrive within {0:?}; nothing was changed")]
     BodyTooSlow(Duration),
+    #[error("no more of the body arrived for {0:?}; nothing was changed")]
     BodyStalled(Duration),
+    #[error("this replica holds too many {0}; nothing was changed, try again")]
     Overloaded(&'static str),
+    #[error("not ready: {}", .0.join(", "))]
     NotReady(Vec<&'static str>),
 }
 
@@ -37,14 +45,12 @@ impl ApiError {
         ApiError::BadRequest { field: field.into(), message: message.to_string() }
     }
 
+    pub fn forbidden(message: impl Into<String>) -> ApiError {
+        ApiError::Catalog(Error::Forbidden(message.into()))
+    }
+
     pub fn internal(error: impl ToString) -> ApiError {
         ApiError::Catalog(Error::Internal(error.to_string()))
-    }
-}
-
-impl From<Error> for ApiError {
-    fn from(error: Error) -> ApiError {
-        ApiError::Catalog(error)
     }
 }
 
@@ -53,192 +59,122 @@ impl From<Error> for ApiError {
 pub struct ErrorSummary(pub String);
 
 /// Returns the status, the code that ends the problem's `type`, and the title.
-fn classify(api_error: &ApiError) -> (StatusCode, &'static str, &'static str) {
-    use StatusCode as Status;
-    let unreadable = (Status::BAD_REQUEST, "unreadable", "The request cannot be read");
-    let invalid = (Status::UNPROCESSABLE_ENTITY, "invalid", "The request is not valid");
-    let too_large = (Status::PAYLOAD_TOO_LARGE, "too-large", "The request is too large");
-    let not_found = (Status::NOT_FOUND, "not-found", "Not found");
-    let forbidden = (Status::FORBIDDEN, "forbidden", "The token does not allow this");
-    let unavailable =
-        (Status::SERVICE_UNAVAILABLE, "unavailable", "Unavailable; nothing was changed");
-    let overloaded = (Status::TOO_MANY_REQUESTS, "overloaded", "Too many requests");
-    let unknown = (Status::GATEWAY_TIMEOUT, "outcome-unknown", "The outcome is unknown");
-    let error = match api_error {
-        ApiError::Catalog(error) => error,
-        ApiError::MemberChange(error) => {
-            return match error {
-                ChangeError::NoSuchMember(_) => not_found,
-                ChangeError::Invalid(_) => invalid,
-                ChangeError::Refused(_) => {
-                    (Status::CONFLICT, "refused", "The change is unsafe or impossible")
-                }
-                ChangeError::NotApplied(_) => unavailable,
-                ChangeError::Unknown(_) => unknown,
-            };
-        }
-        ApiError::BadRequest { .. } => return unreadable,
-        ApiError::Forbidden(_) => return forbidden,
-        ApiError::ForeignOrigin(_) => {
-            return (Status::FORBIDDEN, "foreign-origin", "The request may come from a web page");
-        }
-        ApiError::NoSuchRoute(_) => return (Status::NOT_FOUND, "no-such-route", "No such route"),
-        ApiError::NoSuchMethod(_) => {
-            return (Status::METHOD_NOT_ALLOWED, "no-such-method", "Method not allowed");
-        }
-        ApiError::BodyTooLarge { .. } => return too_large,
-        ApiError::BodyTooSlow(_) | ApiError::BodyStalled(_) => {
-            return (Status::REQUEST_TIMEOUT, "too-slow", "The body did not arrive in time");
-        }
-        ApiError::Overloaded(_) => return overloaded,
-        ApiError::NotReady(_) => return (Status::SERVICE_UNAVAILABLE, "not-ready", "Not ready"),
-    };
+fn classify(error: &ApiError) -> (u16, &'static str, &'static str) {
+    let unreadable = (400, "unreadable", "The request cannot be read");
+    let not_found = (404, "not-found", "Not found");
+    let too_slow = (408, "too-slow", "The body did not arrive in time");
+    let too_large = (413, "too-large", "The request is too large");
+    let invalid = (422, "invalid", "The request is not valid");
+    let overloaded = (429, "overloaded", "Too many requests");
+    let unavailable = (503, "unavailable", "Unavailable; nothing was changed");
+    let unknown = (504, "outcome-unknown", "The outcome is unknown");
     match error {
-        Error::Input(problems) => match problems.class {
-            Class::Unreadable => unreadable,
-            Class::Invalid => invalid,
-            Class::TooLarge => too_large,
+        ApiError::BadRequest { .. } => unreadable,
+        ApiError::ForeignOrigin(_) => {
+            (403, "foreign-origin", "The request may come from a web page")
+        }
+        ApiError::NoSuchRoute(_) => (404, "no-such-route", "No such route"),
+        ApiError::NoSuchMethod(_) => (405, "no-such-method", "Method not allowed"),
+        ApiError::BodyTooLarge { .. } => too_large,
+        ApiError::BodyTooSlow(_) | ApiError::BodyStalled(_) => too_slow,
+        ApiError::Overloaded(_) => overloaded,
+        ApiError::NotReady(_) => (503, "not-ready", "Not ready"),
+        ApiError::MemberChange(error) => match error {
+            ChangeError::NoSuchMember(_) => not_found,
+            ChangeError::Invalid(_) => invalid,
+            ChangeError::Refused(_) => (409, "refused", "The change is unsafe or impossible"),
+            ChangeError::NotApplied(_) => unavailable,
+            ChangeError::Unknown(_) => unknown,
         },
-        Error::Invalid { .. } => invalid,
-        Error::NotFound(_) => not_found,
-        Error::Forbidden(_) => forbidden,
-        Error::Exists(_) => (Status::CONFLICT, "exists", "The name is taken"),
-        Error::Unauthenticated(_) => {
-            (Status::UNAUTHORIZED, "unauthenticated", "A valid token is needed")
-        }
-        Error::Precondition { .. } => {
-            (Status::PRECONDITION_FAILED, "precondition", "A precondition does not hold")
-        }
-        Error::Guard(_) => (Status::CONFLICT, "guard", "Stopped by a guard"),
-        Error::Rollout(_) => (Status::CONFLICT, "rollout", "A rollout stands in the way"),
-        Error::Upgrade(..) => {
-            (Status::CONFLICT, "upgrade-needed", "A member runs an earlier release")
-        }
-        Error::Frozen(_) => (Status::CONFLICT, "frozen", "Configuration is frozen"),
-        Error::DescriptorsInUse { .. } => {
-            (Status::CONFLICT, "descriptors-in-use", "The descriptor set is in use")
-        }
-        Error::Undecodable { .. } => {
-            (Status::CONFLICT, "descriptors-missing", "A descriptor set is missing")
-        }
-        Error::KeyReused => {
-            (Status::UNPROCESSABLE_ENTITY, "key-reused", "The idempotency key is taken")
-        }
-        Error::Quota(_) => (Status::INSUFFICIENT_STORAGE, "quota", "The store is full"),
-        Error::TooLarge(_) => too_large,
-        Error::Contended(_) => {
-            (Status::SERVICE_UNAVAILABLE, "contended", "Too many concurrent changes")
-        }
-        Error::Overloaded(_) => overloaded,
-        Error::Unavailable(_) => unavailable,
-        Error::Unknown(_) => unknown,
-        Error::Internal(_) => (Status::INTERNAL_SERVER_ERROR, "internal", "Internal error"),
+        ApiError::Catalog(error) => match error {
+            Error::Input(problems) => match problems.class {
+                Class::Unreadable => unreadable,
+                Class::Invalid => invalid,
+                Class::TooLarge => too_large,
+            },
+            Error::Invalid { .. } => invalid,
+            Error::NotFound(_) => not_found,
+            Error::Unauthenticated(_) => (401, "unauthenticated", "A valid token is needed"),
+            Error::Forbidden(_) => (403, "forbidden", "The token does not allow this"),
+            Error::Exists(_) => (409, "exists", "The name is taken"),
+            Error::Guard(_) => (409, "guard", "Stopped by a guard"),
+            Error::Rollout(_) => (409, "rollout", "A rollout stands in the way"),
+            Error::Upgrade(..) => (409, "upgrade-needed", "A member runs an earlier release"),
+            Error::Frozen(_) => (409, "frozen", "Configuration is frozen"),
+            Error::DescriptorsInUse { .. } => {
+                (409, "descriptors-in-use", "The descriptor set is in use")
+            }
+            Error::Undecodable { .. } => {
+                (409, "descriptors-missing", "A descriptor set is missing")
+            }
+            Error::Precondition { .. } => (412, "precondition", "A precondition does not hold"),
+            Error::TooLarge(_) => too_large,
+            Error::KeyReused => (422, "key-reused", "The idempotency key is taken"),
+            Error::Overloaded(_) => overloaded,
+            Error::Internal(_) => (500, "internal", "Internal error"),
+            Error::Contended(_) => (503, "contended", "Too many concurrent changes"),
+            Error::Unavailable(_) => unavailable,
+            Error::Unknown(_) => unknown,
+            Error::Quota(_) => (507, "quota", "The store is full"),
+        },
     }
 }
 
-/// Returns the problem's `detail` and `errors`.
-fn describe(api_error: ApiError) -> (String, Vec<Finding>) {
+fn detail(error: &Error) -> String {
+    match error {
+        Error::Input(problems) if problems.errors.len() > 1 => {
+            format!("{} problems were found; nothing was changed", problems.errors.len())
+        }
+        Error::Guard(_) => format!("{error} (force=true)"),
+        Error::Unknown(_) => {
+            format!("{error}; read to find out, or repeat it with the same Idempotency-Key")
+        }
+        _ => error.to_string(),
+    }
+}
+
+/// The problem's `errors`.
+fn findings(error: &ApiError) -> Vec<Finding> {
     let plain = |message: &str| Finding { message: message.to_owned(), ..Finding::default() };
     let of_field =
         |field: &str, message: &str| Finding { field: Some(field.to_owned()), ..plain(message) };
-    let detail = match api_error {
-        ApiError::Catalog(error) => match &error {
-            Error::Input(problems) => return (summary(problems), findings(problems)),
-            Error::Undecodable { problems, .. } => return (error.to_string(), findings(problems)),
-            Error::Invalid { field, message } => {
-                return (error.to_string(), vec![of_field(field, message)]);
-            }
-            Error::DescriptorsInUse { users, .. } => {
-                let user = |(user, why): &(_, String)| Finding {
-                    resource: Some(format!("{user}")),
-                    ..plain(why)
-                };
-                return (error.to_string(), users.iter().map(user).collect());
-            }
-            Error::Guard(_) => format!("{error} (force=true)"),
-            Error::Unknown(_) => {
-                format!("{error}; read to find out, or repeat it with the same Idempotency-Key")
-            }
-            _ => error.to_string(),
-        },
-        ApiError::MemberChange(error) => error.to_string(),
-        ApiError::BadRequest { field, message } => {
-            return (format!("{field}: {message}"), vec![of_field(&field, &message)]);
+    match error {
+        ApiError::Catalog(Error::Input(problems) | Error::Undecodable { problems, .. }) => {
+            let finding = |chancery_proto::Problem { resource, field, line, message, .. }| {
+                Finding { resource, field, line, message }
+            };
+            problems.errors.iter().cloned().map(finding).collect()
         }
-        ApiError::Forbidden(message) | ApiError::ForeignOrigin(message) => message,
-        ApiError::NoSuchRoute(path) => {
-            format!(
-                "nothing is served at {path:?}; /openapi.json lists the routes, and a \"/\" in a name is %2F"
-            )
-        }
-        ApiError::NoSuchMethod(method) => {
-            format!("this route does not take {method}; see the Allow header")
-        }
-        ApiError::BodyTooLarge { limit } => format!("the body is over the limit of {limit} bytes"),
-        ApiError::BodyTooSlow(limit) => {
-            format!("the body did not arrive within {limit:?}; nothing was changed")
-        }
-        ApiError::BodyStalled(limit) => {
-            format!("no more of the body arrived for {limit:?}; nothing was changed")
-        }
-        ApiError::Overloaded(what) => {
-            format!("this replica holds too many {what}; nothing was changed, try again")
-        }
-        ApiError::NotReady(blockers) => {
-            return (
-                format!("not ready: {}", blockers.join(", ")),
-                blockers.into_iter().map(plain).collect(),
-            );
-        }
-    };
-    (detail, Vec::new())
-}
-
-fn findings(problems: &Problems) -> Vec<Finding> {
-    let finding = |problem: &chancery_proto::Problem| Finding {
-        resource: problem.resource.clone(),
-        field: problem.field.clone(),
-        line: problem.line,
-        message: problem.message.clone(),
-    };
-    problems.errors.iter().map(finding).collect()
-}
-
-fn summary(problems: &Problems) -> String {
-    match &problems.errors[..] {
-        [_] | [] => problems.to_string(),
-        all => format!("{} problems were found; nothing was changed", all.len()),
+        ApiError::Catalog(Error::DescriptorsInUse { users, .. }) => users
+            .iter()
+            .map(|(user, why)| Finding { resource: Some(user.to_string()), ..plain(why) })
+            .collect(),
+        ApiError::Catalog(Error::Invalid { field, message }) => vec![of_field(field, message)],
+        ApiError::BadRequest { field, message } => vec![of_field(field, message)],
+        ApiError::NotReady(blockers) => blockers.iter().copied().map(plain).collect(),
+        _ => Vec::new(),
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let (status, code, title) = classify(&self);
-        // Messages about input quote it, and it may hold keys: only their number goes to the log.
-        let problem_count = match &self {
-            ApiError::Catalog(Error::Input(problems)) => {
-                Some(format!("{} in the body", problems.errors.len()))
-            }
+        let (detail, errors) = (self.to_string(), findings(&self));
+        let logged = ErrorSummary(match self {
+            // Messages about input quote it, and it may hold keys: only their number goes to the log.
+            ApiError::Catalog(Error::Input(_)) => format!("{code}: {} in the body", errors.len()),
+            _ => format!("{code}: {detail}"),
+        });
+        let (kind, title) = (format!("{TYPE_PREFIX}{code}"), title.to_owned());
+        let problem = Problem { kind, title, status, detail, errors };
+        let body = serde_json::to_string(&problem).unwrap_or_default() + "\n";
+        let header = match status {
+            401 => Some([(WWW_AUTHENTICATE, "Bearer realm=\"chancery\"")]),
+            429 | 503 => Some([(RETRY_AFTER, "1")]),
             _ => None,
         };
-        let (detail, errors) = describe(self);
-        let logged = ErrorSummary(format!("{code}: {}", problem_count.as_ref().unwrap_or(&detail)));
-        let kind = format!("{TYPE_PREFIX}{code}");
-        let problem =
-            Problem { kind, title: title.to_owned(), status: status.as_u16(), detail, errors };
-        let mut body = serde_json::to_vec(&problem).unwrap_or_default();
-        body.push(b'\n');
-
-        let mut response =
-            (status, [(CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE))], body).into_response();
-        if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
-            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
-        }
-        if status == StatusCode::UNAUTHORIZED {
-            response
-                .headers_mut()
-                .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"chancery\""));
-        }
+        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response = (status, [(CONTENT_TYPE, MEDIA_TYPE)], header, body).into_response();
         response.extensions_mut().insert(logged);
         response
     }

@@ -2,10 +2,11 @@
 
 use chancery_catalog::freeze::Freeze;
 use chancery_store::Store;
-use prometheus::core::Collector;
 use prometheus::{
     HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, PullingGauge, Registry,
 };
+
+use crate::metrics::register;
 
 /// In seconds. The upper buckets are for requests that wait for delivery.
 const BUCKETS: [f64; 15] =
@@ -19,40 +20,21 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn register(registry: &Registry) -> Metrics {
-        let duration = HistogramOpts::new(
-            "chancery_http_request_duration_seconds",
-            "Time to answer an admin request",
-        );
+    pub fn register(registry: &Registry, store: &Store) -> Metrics {
+        let views = store.watch();
+        let read = Box::new(move || f64::from(Freeze::of(&views.borrow()).is_some()));
+        let help = "1 while configuration is frozen";
+        register(registry, PullingGauge::new("chancery_frozen", help, read));
+        let help = "Time to answer an admin request";
+        let duration = HistogramOpts::new("chancery_http_request_duration_seconds", help);
+        let duration =
+            HistogramVec::new(duration.buckets(BUCKETS.into()), &["method", "route", "status"]);
+        let queued = IntGauge::new("chancery_writes_queued", "Writes admitted and not yet done");
         let shed = Opts::new("chancery_writes_shed_total", "Writes refused with 429");
         Metrics {
-            duration: register(
-                registry,
-                HistogramVec::new(duration.buckets(BUCKETS.into()), &["method", "route", "status"]),
-            ),
-            queued: register(
-                registry,
-                IntGauge::new("chancery_writes_queued", "Writes admitted and not yet done"),
-            ),
+            duration: register(registry, duration),
+            queued: register(registry, queued),
             shed: register(registry, IntCounterVec::new(shed, &["class"])),
         }
     }
-}
-
-pub fn register<C: Collector + Clone + 'static>(
-    registry: &Registry,
-    metric: prometheus::Result<C>,
-) -> C {
-    let metric = metric.expect("metric names and labels are constants");
-    if let Err(error) = registry.register(Box::new(metric.clone())) {
-        tracing::warn!(%error, "a metric of the admin API is not exported");
-    }
-    metric
-}
-
-pub fn register_frozen(registry: &Registry, store: &Store) {
-    let views = store.watch();
-    let read = move || f64::from(Freeze::of(&views.borrow()).is_some());
-    let help = "1 while configuration is frozen";
-    register(registry, PullingGauge::new("chancery_frozen", help, Box::new(read)));
 }

@@ -54,11 +54,10 @@ pub struct Context {
 
 pub fn router(context: Context, limits: Limits, access: Access) -> Router {
     let Context { catalog, fleet, store, registry, readiness } = context;
-    let metrics = Metrics::register(&registry);
-    metrics::register_frozen(&registry, &store);
-    metrics::register(&registry, Ok(catalog.manifests().compile_seconds()));
+    let metrics = Metrics::register(&registry, &store);
+    crate::metrics::register(&registry, Ok(catalog.manifests().compile_seconds()));
     crate::peers::latency::answer_peers(&store, &registry);
-    let app = App::new(AppState {
+    let app = App(Arc::new(AppState {
         authenticator: Authenticator::new(access, &store, &catalog),
         write_limiter: WriteLimiter::new(limits, &metrics),
         reply_limiter: ReplyLimiter::new(limits.reply_bytes),
@@ -68,22 +67,14 @@ pub fn router(context: Context, limits: Limits, access: Access) -> Router {
         store,
         registry,
         readiness,
-    });
+    }));
     // A request passes the layers from the last to the first.
     Router::from(routes::all())
         .route(console::FILES_ROUTE, axum::routing::get(console::file))
-        .fallback(no_such_route)
-        .method_not_allowed_fallback(no_such_method)
+        .fallback(async |uri: Uri| ApiError::NoSuchRoute(uri.path().to_owned()))
+        .method_not_allowed_fallback(async |method: Method| ApiError::NoSuchMethod(method))
         .layer(from_fn_with_state(app.clone(), middleware::auth::check_access))
         .layer(map_request(middleware::drain_body::drain_on_drop))
         .layer(from_fn_with_state(metrics, middleware::telemetry::record))
         .with_state(app)
-}
-
-async fn no_such_route(uri: Uri) -> ApiError {
-    ApiError::NoSuchRoute(uri.path().to_owned())
-}
-
-async fn no_such_method(method: Method) -> ApiError {
-    ApiError::NoSuchMethod(method)
 }

@@ -16,11 +16,7 @@ use super::auth::permissions;
     ),
     components(schemas(Problem))
 )]
-struct Base;
-
-pub fn base() -> utoipa::openapi::OpenApi {
-    Base::openapi()
-}
+pub struct Base;
 
 /// Errors that every route under `/v1` can give, because of the shared extractors and the store.
 const REQUEST_ERRORS: [(&str, &str); 6] = [
@@ -65,20 +61,34 @@ pub fn to_json(described: &utoipa::openapi::OpenApi) -> String {
 /// Adds what all routes share, so that each handler describes only what is its own.
 fn complete(operation: &mut Value, path: &str, is_write: bool) {
     let is_v1 = path.starts_with("/v1/");
-    if let Some(permission) =
-        permissions::required(if is_write { &Method::PUT } else { &Method::GET }, path)
-    {
+    let method = if is_write { Method::PUT } else { Method::GET };
+    if let Some(permission) = permissions::required(&method, path) {
         operation["security"] =
             permission.roles.iter().map(|role| json!({"token": [role]})).collect();
     }
     let mut parameters = operation["parameters"].as_array().cloned().unwrap_or_default();
+    // A path parameter is a string, unless the handler describes it.
+    let names = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+    for (index, name) in names.enumerate() {
+        if !parameters.iter().any(|known| known["name"] == name && known["in"] == "path") {
+            let schema = json!({"type": "string"});
+            parameters.insert(
+                index,
+                json!({"name": name, "in": "path", "required": true, "schema": schema}),
+            );
+        }
+    }
+    if let Some(content) = operation.pointer_mut("/requestBody/content")
+        && let Some(yaml) = content.get("application/yaml").cloned()
+    {
+        *content = json!({"application/json": yaml, "application/yaml": yaml});
+    }
     let mut errors = Vec::new();
     if is_v1 {
-        let (description, schema) =
-            ("Overrides the Accept header", json!({"type": "string", "enum": ["json", "yaml"]}));
-        parameters.push(
-            json!({"name": "format", "in": "query", "description": description, "schema": schema}),
-        );
+        let text = "Overrides the Accept header";
+        let schema = json!({"type": "string", "enum": ["json", "yaml"]});
+        parameters
+            .push(json!({"name": "format", "in": "query", "description": text, "schema": schema}));
         errors.extend(REQUEST_ERRORS);
     } else if !permissions::is_probe(path) {
         errors.push(("403", "The API is open, and the request may come from a web page"));
@@ -93,10 +103,9 @@ fn complete(operation: &mut Value, path: &str, is_write: bool) {
         };
         parameters.extend(accepted.iter().copied().map(header));
         errors.extend(WRITE_ERRORS);
-        if (operation["tags"][0] == "snapshots" || operation["tags"][0] == "descriptors")
-            && !path.ends_with("/rollback")
-            && !path.ends_with("/undelete")
-        {
+        let is_freezable =
+            matches!(operation["tags"][0].as_str(), Some("snapshots" | "descriptors"));
+        if is_freezable && !path.ends_with("/rollback") && !path.ends_with("/undelete") {
             let conflict = &mut operation["responses"]["409"]["description"];
             let own = conflict.as_str().map_or(String::new(), |own| format!("{own}. Or: "));
             *conflict = format!("{own}Configuration is frozen").into();

@@ -1,7 +1,7 @@
 //! Successful replies, as JSON or YAML.
 
-use axum::http::HeaderValue;
-use axum::http::header::{CONTENT_TYPE, ETAG};
+use axum::http::header::{ACCEPT, CONTENT_TYPE, ETAG};
+use axum::http::{HeaderMap, HeaderValue};
 use axum::response::{IntoResponse, Response};
 use chancery_api::headers::REPLAYED;
 use chancery_catalog::{Catalog, Error, Outcome};
@@ -47,9 +47,8 @@ impl Format {
                 Format::Yaml => chancery_proto::to_yaml(&Value::Array(vec![item?])),
             });
             if text.len() > limit {
-                let why = format!(
-                    "the reply is over {limit} bytes; ask for JSON, or raise --memory-bytes"
-                );
+                let advice = "ask for JSON, or raise --memory-bytes";
+                let why = format!("the reply is over {limit} bytes; {advice}");
                 return Err(Error::TooLarge(why).into());
             }
         }
@@ -93,6 +92,16 @@ impl Format {
     }
 }
 
+/// The media types that `Accept` names, in lower case, each with its quality.
+pub fn accepted_types(headers: &HeaderMap) -> impl Iterator<Item = (String, f32)> {
+    let values = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    values.flat_map(|value| value.split(',')).map(|range| {
+        let mut parts = range.split(';').map(str::trim);
+        let media_type = parts.next().unwrap_or_default().to_ascii_lowercase();
+        (media_type, parts.find_map(|part| part.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0))
+    })
+}
+
 /// A later time than the year 9999, which RFC 3339 cannot express, is shown as the end of that year.
 pub fn rfc3339(unix_ms: u64) -> String {
     const LATEST_MS: u64 = 253_402_300_799_999;
@@ -100,11 +109,8 @@ pub fn rfc3339(unix_ms: u64) -> String {
     time.to_rfc3339_opts(SecondsFormat::Millis, true)
 }
 
-pub fn with_etag(mut response: Response, tag: u64) -> Response {
-    response
-        .headers_mut()
-        .extend(HeaderValue::try_from(format!("\"{tag}\"")).ok().map(|tag| (ETAG, tag)));
-    response
+pub fn with_etag(response: Response, tag: u64) -> Response {
+    ([(ETAG, format!("\"{tag}\""))], response).into_response()
 }
 
 /// What the log says of a write. It travels in the response's extensions.

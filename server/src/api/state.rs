@@ -31,13 +31,7 @@ pub struct AppState {
 
 /// The router's state. It is a type of this crate, so that types of other crates can be extractors for it.
 #[derive(Clone)]
-pub struct App(Arc<AppState>);
-
-impl App {
-    pub fn new(state: AppState) -> App {
-        App(Arc::new(state))
-    }
-}
+pub struct App(pub Arc<AppState>);
 
 impl Deref for App {
     type Target = AppState;

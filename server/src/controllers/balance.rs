@@ -25,13 +25,8 @@ pub async fn run(Context { store, hub, .. }: Context, options: BalanceOptions) {
     let (mut balancer, started, run) =
         (Balancer::new(options.percent), Instant::now(), fastrand::u64(..));
     loop {
-        let own = Load {
-            run,
-            founding,
-            returns: balancer.returns(),
-            region: options.region.clone(),
-            ..hub.load()
-        };
+        let (returns, region) = (balancer.returns(), options.region.clone());
+        let own = Load { run, founding, returns, region, ..hub.load() };
         let members = store.members();
         let others = loads.exchange(&own, &members, 2 * ROUND).await;
         if let Some((pool, count)) = balancer.step(started.elapsed(), &own, &others) {

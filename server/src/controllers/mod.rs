@@ -21,17 +21,12 @@ pub use self::balance::BalanceOptions;
 pub use self::frame::Context;
 
 /// Also starts the upkeep of the fleet's ledger and of manifests.
-pub fn spawn(
-    context: Context,
-    balance: BalanceOptions,
-    registry: &Registry,
-) -> prometheus::Result<()> {
+pub fn spawn(context: Context, balance: BalanceOptions, registry: &Registry) {
     let hub = context.hub.clone();
-    tokio::spawn(context.fleet.absences().clone().run());
+    tokio::spawn(context.fleet.absences.clone().run());
     tokio::spawn(balance::run(context.clone(), balance));
     tokio::spawn(context.catalog.manifests().upkeep(move || hub.missing_snapshots("@s")));
-    tokio::spawn(rollout::run(context.clone(), registry)?);
+    tokio::spawn(rollout::run(context.clone(), rollout::Metrics::register(registry)));
     tokio::spawn(purge::run(context.clone()));
     tokio::spawn(rejections::run(context));
-    Ok(())
 }

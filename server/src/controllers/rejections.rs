@@ -50,14 +50,11 @@ async fn mark(context: &Context, rejected: &VersionRejected) -> Result<(), Error
 /// If it is the current version: how many proxies have accepted it, and whether that is all of them.
 async fn acceptance(context: &Context, view: &View, snapshot: &str, version: u64) -> (usize, bool) {
     let record = view.records.get(&layout::snapshot_key(snapshot));
-    let Some(info) =
-        record.and_then(|record| record.version.as_ref()).filter(|info| info.version == version)
-    else {
-        return (0, false);
-    };
+    let info = record.and_then(|record| record.version.as_ref());
+    let Some(info) = info.filter(|info| info.version == version) else { return (0, false) };
     let goal = Goal { snapshot: Some(snapshot), revision: info.revision, ..Goal::default() };
-    let report = context.fleet.delivery(goal, Duration::ZERO, std::future::pending()).await;
-    (report.synced, report.is_unanimous())
+    let delivery = context.fleet.delivery(goal, Duration::ZERO, std::future::pending()).await;
+    (delivery.synced, delivery.is_accepted_by_all())
 }
 
 /// Clears the marks of versions that all proxies have now accepted. What one lacked, such as a file, may have been

@@ -12,7 +12,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::ledger::Ledger;
 use crate::peers::{
-    Absences, MissingRequest, PeerRequest, Peers, RosterRequest, StreamsRequest, decode, encode,
+    Absences, MissingRequest, PeerRequest, Peers, RosterRequest, StreamsRequest, answer, blocking,
+    decode, encode,
 };
 
 /// The longest that a member holds back an empty page. The ledger relies on hearing each within a second.
@@ -115,21 +116,12 @@ impl AbsenceTracker {
             let cursor = local.ledger.lock().cursor(&member);
             if let Some(page) = self.peers.call(&member, &RosterRequest { cursor }).await {
                 let now = local.now();
-                _ = tokio::task::spawn_blocking(move || {
-                    local.ledger.lock().apply_page(&name, page, now)
-                })
-                .await;
+                _ = blocking(move || local.ledger.lock().apply_page(&name, page, now)).await;
                 tokio::time::sleep(PAUSE).await;
                 continue;
             }
             // An earlier release answers, and keeps no roster.
-            if cursor.is_none()
-                && self
-                    .peers
-                    .call(&member, &StreamsRequest {})
-                    .await
-                    .is_some_and(|streams| streams > 0)
-            {
+            if cursor.is_none() && self.peers.call(&member, &StreamsRequest {}).await > Some(0) {
                 local.ledger.lock().note_unknown(&member, local.now());
             }
             tokio::time::sleep(TICK).await;
@@ -144,11 +136,8 @@ impl AbsenceTracker {
         revision: Option<u64>,
         silent: &[String],
     ) -> Absences {
-        let request = MissingRequest {
-            snapshot: snapshot.map(str::to_owned),
-            revision,
-            silent: silent.to_vec(),
-        };
+        let (snapshot, silent_members) = (snapshot.map(str::to_owned), silent.to_vec());
+        let request = MissingRequest { snapshot, revision, silent: silent_members };
         let own = look_up(self.local.clone(), request.clone()).await;
         let mut all =
             own.unwrap_or_else(|_| Absences { unknown: silent.to_vec(), ..Absences::default() });
@@ -174,8 +163,7 @@ impl AbsenceTracker {
 
 /// Runs off the async threads, since a silent member can have had many proxies.
 async fn look_up(local: Arc<LocalLedger>, request: MissingRequest) -> Result<Absences, String> {
-    let task = tokio::task::spawn_blocking(move || local.missing(request));
-    task.await.map_err(|error| error.to_string())
+    blocking(move || local.missing(request)).await
 }
 
 /// Makes this replica answer the others' requests for its roster and its absences.
@@ -191,9 +179,6 @@ pub fn register(store: &Store, local: Arc<LocalLedger>) {
         encode(&absences)
     }
     let hub = local.hub.clone();
-    store.answer(RosterRequest::TOPIC, Arc::new(move |body| Box::pin(roster(hub.clone(), body))));
-    store.answer(
-        MissingRequest::TOPIC,
-        Arc::new(move |body| Box::pin(missing(local.clone(), body))),
-    );
+    answer(store, RosterRequest::TOPIC, move |body| roster(hub.clone(), body));
+    answer(store, MissingRequest::TOPIC, move |body| missing(local.clone(), body));
 }

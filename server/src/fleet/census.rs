@@ -2,46 +2,31 @@
 
 use std::collections::BTreeMap;
 
+use chancery_api::proxies::{Counts, ProxyCounts};
 use chancery_xds::{ProxyStatus, SyncState, process, proxy_key};
 
 use super::absence::AbsenceTracker;
 use crate::peers::{Absent, CensusRequest, Filter, Peers, ProxyGroup, processes};
 
-/// Indexed by [`SyncState`], and by [`UNKNOWN`].
-pub type Counts = [usize; UNKNOWN + 1];
-/// Proxies that were lately connected, and are looking for a replica or are on one that does not answer.
-pub const UNKNOWN: usize = SyncState::ALL.len();
-
-#[derive(Debug, Default)]
-pub struct Census {
-    pub all: Counts,
-    pub snapshots: BTreeMap<String, Counts>,
-    /// By the last version accepted whole. Only when the filter names a snapshot.
-    pub versions: BTreeMap<u64, Counts>,
-    pub regions: BTreeMap<String, Counts>,
-    pub replicas: BTreeMap<String, Counts>,
-    /// Each with the streams that it held when it was last heard, if any member knows.
-    pub unreachable: BTreeMap<String, Option<usize>>,
+/// A proxy without a state was lately connected, and is looking for a replica or is on one that does not answer.
+fn add(counts: &mut Counts, state: Option<SyncState>) {
+    *match state {
+        Some(SyncState::Synced) => &mut counts.synced,
+        Some(SyncState::Pending) => &mut counts.pending,
+        Some(SyncState::Rejected) => &mut counts.rejected,
+        Some(SyncState::Waiting) => &mut counts.waiting,
+        None => &mut counts.unknown,
+    } += 1;
 }
 
-impl Census {
-    fn count(&mut self, member: &str, snapshot: Option<&String>, region: &str, state: usize) {
-        self.all[state] += 1;
-        self.regions.entry(region.to_owned()).or_default()[state] += 1;
-        self.replicas.entry(member.to_owned()).or_default()[state] += 1;
-        if let Some(snapshot) = snapshot {
-            self.snapshots.entry(snapshot.clone()).or_default()[state] += 1;
-        }
-    }
-}
-
-pub async fn take(peers: &Peers, absences: &AbsenceTracker, filter: Filter) -> Census {
+/// Versions are counted only when the filter names a snapshot.
+pub async fn take(peers: &Peers, absences: &AbsenceTracker, filter: Filter) -> ProxyCounts {
     let (members, request) = (peers.members(), CensusRequest { filter });
     let replies = peers.call_each(&members, &request).await;
     let filter = &request.filter;
     let is_wanted = |member: &String| filter.replica.as_ref().is_none_or(|only| only == member);
 
-    let (mut census, mut found, mut silent) = (Census::default(), Vec::new(), Vec::new());
+    let (mut found, mut silent) = (Vec::new(), Vec::new());
     for (member, reply) in members.iter().zip(&replies) {
         silent.extend(reply.is_none().then(|| member.clone()));
         for (group, proxies) in reply.iter().flatten().filter(|_| is_wanted(member)) {
@@ -53,13 +38,23 @@ pub async fn take(peers: &Peers, absences: &AbsenceTracker, filter: Filter) -> C
     }
     processes::dedup(
         &mut found,
-        |it| (it.0, it.1),
+        |(id, process, ..)| (*id, *process),
         |kept, part| kept.3 = if part.3.state > kept.3.state { part.3 } else { kept.3 },
     );
+    let (mut all, mut versions) = (Counts::default(), BTreeMap::new());
+    let [mut snapshots, mut regions, mut replicas] = [(); 3].map(|()| BTreeMap::new());
+    let mut count = |member: &String, snapshot: Option<&String>, region: &String, state| {
+        add(&mut all, state);
+        add(regions.entry(region.clone()).or_default(), state);
+        add(replicas.entry(member.clone()).or_default(), state);
+        if let Some(snapshot) = snapshot {
+            add(snapshots.entry(snapshot.clone()).or_default(), state);
+        }
+    };
     for (.., member, ProxyGroup { snapshot, version, region, state }) in found {
-        census.count(member, snapshot.as_ref(), region, *state as usize);
+        count(member, snapshot.as_ref(), region, Some(*state));
         if let Some(version) = version.filter(|_| filter.snapshot.is_some()) {
-            census.versions.entry(version).or_default()[*state as usize] += 1;
+            add(versions.entry(version.to_string()).or_default(), Some(*state));
         }
     }
 
@@ -68,11 +63,11 @@ pub async fn take(peers: &Peers, absences: &AbsenceTracker, filter: Filter) -> C
         let Absent { id, cluster, snapshot, region, replica, .. } = absent;
         let proxy = ProxyStatus { id, cluster, snapshot, region, ..ProxyStatus::default() };
         if is_wanted(&replica) && filter.passes(&proxy) {
-            census.count(&replica, proxy.snapshot.as_ref(), &proxy.region, UNKNOWN);
+            count(&replica, proxy.snapshot.as_ref(), &proxy.region, None);
         }
     }
-    for member in silent.into_iter().filter(is_wanted) {
-        census.unreachable.insert(member.clone(), absences.last_had.get(&member).copied());
-    }
-    census
+    let had = |member: String| (member.clone(), absences.last_had.get(&member).copied());
+    let last_had: BTreeMap<_, _> = silent.into_iter().filter(is_wanted).map(had).collect();
+    let unreachable = last_had.keys().cloned().collect();
+    ProxyCounts { all, snapshots, versions, regions, replicas, unreachable, last_had }
 }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use chancery_xds::{Rejected, Verdict};
+use chancery_api::delivery::{Delivery, Rejection};
+use chancery_xds::Verdict;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
@@ -32,45 +33,16 @@ pub struct Goal<'a> {
 
 impl Goal<'_> {
     fn request(self, hold: Duration) -> DeliveryRequest {
-        let [snapshot, service] = [self.snapshot, self.service].map(|it| it.map(str::to_owned));
-        DeliveryRequest {
-            snapshot,
-            service,
-            revision: self.revision,
-            hold_ms: hold.as_millis() as u64,
-        }
-    }
-}
-
-/// Where the proxies stand with a revision. All lists are sorted.
-#[derive(Debug, Default, PartialEq)]
-pub struct Report {
-    pub synced: usize,
-    pub pending: Vec<String>,
-    pub rejected: Vec<Rejected>,
-    /// Proxies that were lately connected without it, and are on no member that answers.
-    pub missing: Vec<String>,
-    /// Members that did not answer.
-    pub unreachable: Vec<String>,
-    /// Those of them whose proxies are not known.
-    pub unknown: Vec<String>,
-    /// Members that do not have the revision yet.
-    pub behind: Vec<String>,
-}
-
-impl Report {
-    /// Every proxy that is or lately was connected has accepted it.
-    pub fn is_unanimous(&self) -> bool {
-        self.is_settled(0) && self.rejected.is_empty()
+        let [snapshot, service] = [self.snapshot, self.service].map(|name| name.map(str::to_owned));
+        let hold_ms = hold.as_millis() as u64;
+        DeliveryRequest { snapshot, service, revision: self.revision, hold_ms }
     }
 
     /// Whether waiting could change nothing. After a rejection it is of no use to wait for more proxies.
-    fn is_settled(&self, min_proxies: usize) -> bool {
-        let is_complete =
-            self.synced >= min_proxies && self.missing.is_empty() && self.unknown.is_empty();
-        self.pending.is_empty()
-            && self.behind.is_empty()
-            && (is_complete || !self.rejected.is_empty())
+    fn is_settled_by(self, report: &Delivery) -> bool {
+        let is_complete = report.synced >= self.min_proxies && report.is_accepted_by_all();
+        let is_answered = report.pending.is_empty() && report.behind.is_empty();
+        is_complete || (is_answered && !report.rejected.is_empty())
     }
 }
 
@@ -90,12 +62,13 @@ impl DeliveryWaiter {
 
     /// Waits up to `wait`, or until `stop`, for every reachable replica to have the revision, and for enough proxies,
     /// and all that are or lately were connected, to answer it or a later one.
+    /// The report's lists are sorted. Its `live` and `lacking` are left unset, and `pending` lacks the `missing`.
     pub async fn wait(
         &self,
         goal: Goal<'_>,
         wait: Duration,
         stop: impl Future<Output = ()>,
-    ) -> Report {
+    ) -> Delivery {
         let permit = self.waiting.try_acquire();
         let started = Instant::now();
         let mut deadline = if permit.is_ok() { started + wait } else { started };
@@ -135,10 +108,10 @@ impl DeliveryWaiter {
             let could_be_settled = replies.len() == members.len()
                 && Instant::now() < deadline
                 && replies.values().flatten().all(DeliveryReply::is_settled)
-                && merge(&replies).is_settled(goal.min_proxies);
+                && goal.is_settled_by(&merge(&replies));
             if could_be_settled {
                 let report = self.with_absences(goal, &replies).await;
-                if report.is_settled(goal.min_proxies) {
+                if goal.is_settled_by(&report) {
                     return report;
                 }
             }
@@ -147,15 +120,15 @@ impl DeliveryWaiter {
     }
 
     /// Adds the proxies that are on no member that has answered.
-    async fn with_absences(&self, goal: Goal<'_>, replies: &Replies) -> Report {
+    async fn with_absences(&self, goal: Goal<'_>, replies: &Replies) -> Delivery {
         let mut report = merge(replies);
         let absences =
             self.absences.find(goal.snapshot, Some(goal.revision), &report.unreachable).await;
         // An earlier release keeps no roster, so a proxy that has gone there is missed by everyone.
         let unlisted = replies.values().flatten().filter(|reply| reply.processes.is_none());
         let unlisted: HashSet<_> =
-            unlisted.flat_map(DeliveryReply::verdicts).map(|it| it.0).collect();
-        let missing = absences.proxies.into_iter().map(|it| it.id);
+            unlisted.flat_map(DeliveryReply::verdicts).map(|(id, ..)| id).collect();
+        let missing = absences.proxies.into_iter().map(|proxy| proxy.id);
         let mut missing: Vec<_> = missing.filter(|id| !unlisted.contains(id.as_str())).collect();
         missing.sort();
         let mut unknown = absences.unknown;
@@ -169,16 +142,15 @@ impl DeliveryWaiter {
                 (member.clone(), reply)
             });
             report = merge(&join_all(again).await.into_iter().collect());
-            unknown.extend(
-                report.unreachable.iter().filter(|member| replies[*member].is_some()).cloned(),
-            );
+            let fell_silent = report.unreachable.iter().filter(|member| replies[*member].is_some());
+            unknown.extend(fell_silent.cloned());
         }
-        Report { missing, unknown, ..report }
+        Delivery { missing, unknown, ..report }
     }
 }
 
-fn merge(replies: &Replies) -> Report {
-    let mut report = Report::default();
+fn merge(replies: &Replies) -> Delivery {
+    let mut report = Delivery::default();
     for (member, reply) in replies {
         match reply {
             None => report.unreachable.push(member.clone()),
@@ -188,13 +160,17 @@ fn merge(replies: &Replies) -> Report {
     }
     let mut proxies: Vec<_> =
         replies.values().flatten().flat_map(DeliveryReply::verdicts).collect();
-    processes::dedup(&mut proxies, |it| (it.0, it.1), |kept, it| kept.2 = kept.2.max(it.2));
+    processes::dedup(
+        &mut proxies,
+        |(id, key, _)| (*id, *key),
+        |kept, part| kept.2 = kept.2.max(part.2),
+    );
     for (id, _, verdict) in proxies {
         match verdict {
             Verdict::Accepted => report.synced += 1,
             Verdict::Pending => report.pending.push(id.to_owned()),
             Verdict::Rejected(error) => {
-                report.rejected.push(Rejected { id: id.into(), error: error.into() })
+                report.rejected.push(Rejection { id: id.into(), error: error.into() })
             }
         }
     }

@@ -15,14 +15,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chancery_api::delivery::Delivery;
+use chancery_api::proxies::ProxyCounts;
 use chancery_store::Store;
 use chancery_xds::Hub;
 use futures_util::future::join_all;
 
 use self::absence::{AbsenceTracker, LocalLedger};
-pub use self::census::{Census, Counts, UNKNOWN};
 use self::delivery::DeliveryWaiter;
-pub use self::delivery::{Goal, Report};
+pub use self::delivery::Goal;
 pub use self::listing::{Listing, Proxy};
 use crate::peers::{AudienceRequest, Peers, Responder, RolloutPeers, StreamsRequest, processes};
 pub use crate::peers::{Filter, Progress, Search};
@@ -31,9 +32,9 @@ pub use crate::peers::{Filter, Progress, Search};
 #[derive(Clone)]
 pub struct Fleet {
     peers: Peers,
-    absences: AbsenceTracker,
+    pub(crate) absences: AbsenceTracker,
     deliveries: Arc<DeliveryWaiter>,
-    rollouts: RolloutPeers,
+    pub(crate) rollouts: RolloutPeers,
 }
 
 impl Fleet {
@@ -59,7 +60,7 @@ impl Fleet {
     }
 
     /// How many proxies are in each state.
-    pub async fn census(&self, filter: Filter) -> Census {
+    pub async fn census(&self, filter: Filter) -> ProxyCounts {
         census::take(&self.peers, &self.absences, filter).await
     }
 
@@ -69,26 +70,8 @@ impl Fleet {
         goal: Goal<'_>,
         wait: Duration,
         stop: impl Future<Output = ()>,
-    ) -> Report {
+    ) -> Delivery {
         self.deliveries.wait(goal, wait, stop).await
-    }
-
-    /// How a rollout's wave is doing, if the member that drives it is at this version and wave.
-    pub async fn rollout_progress(
-        &self,
-        snapshot: &str,
-        version: u64,
-        wave: usize,
-    ) -> Option<Progress> {
-        self.rollouts.progress(snapshot, version, wave).await
-    }
-
-    pub(crate) fn absences(&self) -> &AbsenceTracker {
-        &self.absences
-    }
-
-    pub(crate) fn rollouts(&self) -> &RolloutPeers {
-        &self.rollouts
     }
 
     /// How many proxies a write of the snapshot would reach. Those that are looking for a replica count.
@@ -104,7 +87,7 @@ impl Fleet {
         let unnamed: usize = replies().map(|(all, named)| all.saturating_sub(named.len())).sum();
         let mut named: Vec<_> =
             replies().flat_map(|(_, named)| named).map(|label| processes::parse(label)).collect();
-        processes::dedup(&mut named, |it| *it, |_, _| {});
+        processes::dedup(&mut named, |name| *name, |_, _| {});
         named.len() + unnamed + absent.iter().filter(|proxy| !proxy.closed).count()
     }
 

@@ -5,11 +5,12 @@ use std::future::pending;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use bytes::Bytes;
-use chancery_xds::{
-    Delivery, ProxyStatus, Rejected, RosterEntry, RosterPage, SyncState, Verdict, process,
-};
+use chancery_api::delivery::Rejection;
+use chancery_api::proxies::Counts;
+use chancery_xds::{ProxyStatus, RosterEntry, RosterPage, SyncState, Verdict, process};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use serde_json::json;
 
 use super::delivery::MAX_WAITING;
 use super::*;
@@ -34,15 +35,12 @@ impl Replica {
             0 => process::of_host(id, [127, 0, 0, 1].into()),
             mark => process::of_connection(id, mark),
         };
-        let status = serde_json::json!({
-            "id": id, "cluster": "", "snapshot": "web", "version": 1, "region": "eu", "user_agent": "envoy",
-            "envoy_version": "", "protocol": "delta", "address": "", "connected_ms": 1, "state": state,
-            "error": null, "types": {}, "process": process,
-        });
+        let (id, snapshot, region) = (id.to_owned(), Some("web".to_owned()), "eu".to_owned());
+        let status = ProxyStatus { id, snapshot, region, ..ProxyStatus::default() };
         let mut proxies = self.proxies.lock();
-        proxies.retain(|it| it.process != process);
-        proxies.push(serde_json::from_value(status).unwrap());
-        processes::sort(&mut proxies, |it| (&it.id, it.process));
+        proxies.retain(|proxy| proxy.process != process);
+        proxies.push(ProxyStatus { version: Some(1), state, process, ..status });
+        processes::sort(&mut proxies, |proxy| (&proxy.id, proxy.process));
     }
 
     async fn looked_at_again(&self) {
@@ -55,19 +53,16 @@ impl Replica {
 
 impl LocalProxies for Replica {
     fn proxies(&self, snapshot: Option<&str>) -> Vec<ProxyStatus> {
-        self.proxies
-            .lock()
-            .iter()
-            .filter(|it| snapshot.is_none() || it.snapshot.as_deref() == snapshot)
-            .cloned()
-            .collect()
+        let mut proxies = self.proxies.lock().clone();
+        proxies.retain(|proxy| snapshot.is_none() || proxy.snapshot.as_deref() == snapshot);
+        proxies
     }
 
     fn audience(&self, snapshot: &str) -> Vec<(String, u64)> {
-        self.proxies(Some(snapshot)).into_iter().map(|it| (it.id, it.process)).collect()
+        self.proxies(Some(snapshot)).into_iter().map(|proxy| (proxy.id, proxy.process)).collect()
     }
 
-    fn delivery(&self, request: &DeliveryRequest) -> Delivery {
+    fn delivery(&self, request: &DeliveryRequest) -> chancery_xds::Delivery {
         self.looks.fetch_add(1, SeqCst);
         let judge = |ProxyStatus { id, process, state, .. }| match state {
             SyncState::Synced => (id, process, Verdict::Accepted),
@@ -76,7 +71,7 @@ impl LocalProxies for Replica {
         };
         let seen = !self.behind.load(SeqCst);
         let proxies = self.proxies(request.snapshot.as_deref());
-        Delivery { seen, proxies: proxies.into_iter().map(judge).collect() }
+        chancery_xds::Delivery { seen, proxies: proxies.into_iter().map(judge).collect() }
     }
 }
 
@@ -115,8 +110,12 @@ fn add_to_ledger(fleet: &Fleet, member: &str, id: &str, stream: u64, age_ms: u64
     fleet.absences.local.ledger.lock().apply_page(member, page, fleet.absences.local.now());
 }
 
+fn row(counts: &Counts) -> [usize; 5] {
+    [counts.synced, counts.pending, counts.rejected, counts.waiting, counts.unknown]
+}
+
 fn places(listing: &Listing) -> Vec<String> {
-    listing.proxies.iter().map(|it| format!("{}@{}", it.status.id, it.replica)).collect()
+    listing.proxies.iter().map(|proxy| format!("{}@{}", proxy.status.id, proxy.replica)).collect()
 }
 
 #[tokio::test]
@@ -134,7 +133,7 @@ async fn pages_hold_every_proxy_once_and_in_order() {
         loop {
             let page = fleet.proxies(Filter::default(), after, limit).await;
             assert!(!page.proxies.is_empty() && page.proxies.len() <= limit);
-            seen.extend(page.proxies.into_iter().map(|it| it.status.id));
+            seen.extend(page.proxies.into_iter().map(|proxy| proxy.status.id));
             after = page.next;
             if after.is_none() {
                 break;
@@ -157,12 +156,10 @@ async fn filters_see_each_process_in_the_worst_state_of_its_streams() {
 
     assert_eq!(list(Filter::default()).await, ["slow@a", "split@b"]);
     let all = fleet.proxies(Filter::default(), None, 10).await.proxies;
-    assert!(all.iter().all(|it| it.status.state == SyncState::Pending), "{all:?}");
+    assert!(all.iter().all(|proxy| proxy.status.state == SyncState::Pending), "{all:?}");
     assert_eq!(list(Filter { replica: Some("b".into()), ..Filter::default() }).await, ["split@b"]);
-    assert_eq!(
-        list(Filter { id_prefix: Some("sl".into()), ..Filter::default() }).await,
-        ["slow@a"]
-    );
+    let by_prefix = Filter { id_prefix: Some("sl".into()), ..Filter::default() };
+    assert_eq!(list(by_prefix).await, ["slow@a"]);
     assert_eq!(list(Filter { region: Some("eu".into()), ..Filter::default() }).await.len(), 2);
     assert!(list(Filter { region: Some("us".into()), ..Filter::default() }).await.is_empty());
     assert_eq!(fleet.proxies(Filter::default(), None, 10).await.unreachable, ["c"]);
@@ -182,16 +179,17 @@ async fn a_wait_ends_when_the_last_proxy_and_the_last_replica_have_the_revision(
         c.behind.store(false, SeqCst);
     };
     let (report, ()) = tokio::join!(fleet.delivery(WEB, FOR_EVER, pending()), events);
-    let rejected = vec![Rejected { id: "two".into(), error: "bad".into() }];
-    assert_eq!(report, Report { synced: 2, rejected, ..Report::default() });
+    let rejected = vec![Rejection { id: "two".into(), error: "bad".into() }];
+    assert_eq!(json!(report), json!(Delivery { synced: 2, rejected, ..Delivery::default() }));
 }
 
 #[tokio::test]
 async fn a_wait_lasts_until_enough_proxies_have_the_revision() {
     let (fleet, [a, b, c]) = cluster();
     c.down.store(true, SeqCst);
-    let none = Report { unreachable: vec!["c".into()], ..Report::default() };
-    assert_eq!(fleet.delivery(Goal { min_proxies: 0, ..WEB }, FOR_EVER, pending()).await, none);
+    let none = Delivery { unreachable: vec!["c".into()], ..Delivery::default() };
+    let report = fleet.delivery(Goal { min_proxies: 0, ..WEB }, FOR_EVER, pending()).await;
+    assert_eq!(json!(report), json!(none));
     let events = async {
         for replica in [&a, &b] {
             replica.looked_at_again().await;
@@ -200,7 +198,7 @@ async fn a_wait_lasts_until_enough_proxies_have_the_revision() {
     };
     let (report, ()) =
         tokio::join!(fleet.delivery(Goal { min_proxies: 2, ..WEB }, FOR_EVER, pending()), events);
-    assert_eq!(report, Report { synced: 2, ..none });
+    assert_eq!(json!(report), json!(Delivery { synced: 2, ..none }));
 }
 
 #[tokio::test]
@@ -222,7 +220,8 @@ async fn a_wait_lasts_until_the_proxies_of_a_silent_replica_have_turned_up() {
         add_to_ledger(&fleet, "b", "away", 2, 0);
     };
     let (report, ()) = tokio::join!(fleet.delivery(WEB, FOR_EVER, pending()), events);
-    assert_eq!(report, Report { synced: 2, unreachable: vec!["c".into()], ..Report::default() });
+    let expected = Delivery { synced: 2, unreachable: vec!["c".into()], ..Delivery::default() };
+    assert_eq!(json!(report), json!(expected));
 }
 
 #[tokio::test]
@@ -232,13 +231,14 @@ async fn a_wait_that_runs_out_or_is_stopped_names_what_is_missing() {
     b.set("twin", SyncState::Pending, 2);
     c.behind.store(true, SeqCst);
     let (pending_ids, behind) = (vec!["twin".into()], vec!["c".into()]);
-    let expected = Report { synced: 1, pending: pending_ids, behind, ..Report::default() };
+    let expected =
+        json!(Delivery { synced: 1, pending: pending_ids, behind, ..Delivery::default() });
     let all = Goal { snapshot: None, ..WEB };
-    assert_eq!(fleet.delivery(all, Duration::from_millis(20), pending()).await, expected);
-    assert_eq!(fleet.delivery(all, FOR_EVER, b.looked_at_again()).await, expected);
+    assert_eq!(json!(fleet.delivery(all, Duration::from_millis(20), pending()).await), expected);
+    assert_eq!(json!(fleet.delivery(all, FOR_EVER, b.looked_at_again()).await), expected);
 
     let _all = fleet.deliveries.waiting.try_acquire_many(MAX_WAITING as u32).unwrap();
-    assert_eq!(fleet.delivery(all, FOR_EVER, pending()).await, expected);
+    assert_eq!(json!(fleet.delivery(all, FOR_EVER, pending()).await), expected);
 }
 
 #[test]
@@ -247,7 +247,7 @@ fn a_limited_token_sees_the_proxies_that_get_or_await_its_snapshots() {
     replica.set("p", SyncState::Synced, 1);
     let filter =
         Filter { scope: chancery_catalog::Scope(vec!["shop".into()]), ..Filter::default() };
-    let filter: Filter = serde_json::from_value(serde_json::json!(filter)).unwrap();
+    let filter: Filter = serde_json::from_value(json!(filter)).unwrap();
     for (id, cluster, snapshot, is_seen) in [
         ("p", "c", Some("shop-eu"), true),
         ("shop-1", "bank", Some("bank"), false),
@@ -272,14 +272,16 @@ async fn a_census_counts_each_process_once_and_those_of_a_silent_replica_as_unkn
     c.down.store(true, SeqCst);
 
     let census = fleet.census(Filter { region: Some("eu".into()), ..Filter::default() }).await;
-    assert_eq!([census.all, census.regions["eu"], census.snapshots["web"]], [[1, 1, 1, 0, 0]; 3]);
-    assert_eq!([census.replicas["a"], census.replicas["b"]], [[0, 1, 0, 0, 0], [1, 0, 1, 0, 0]]);
-    assert_eq!(census.unreachable, BTreeMap::from([("c".to_owned(), Some(1))]));
+    let (replicas, totals) =
+        (&census.replicas, [&census.all, &census.regions["eu"], &census.snapshots["web"]]);
+    assert_eq!(totals.map(row), [[1, 1, 1, 0, 0]; 3]);
+    assert_eq!([&replicas["a"], &replicas["b"]].map(row), [[0, 1, 0, 0, 0], [1, 0, 1, 0, 0]]);
+    assert_eq!(census.last_had, BTreeMap::from([("c".to_owned(), Some(1))]));
     let of_web = fleet.census(Filter { snapshot: Some("web".into()), ..Filter::default() }).await;
-    assert_eq!([of_web.all, of_web.versions[&1]], [[1, 1, 1, 0, 1], census.all]);
+    assert_eq!([&of_web.all, &of_web.versions["1"]].map(row), [[1, 1, 1, 0, 1], row(&census.all)]);
 
     let scope = chancery_catalog::Scope(vec!["shop".into()]);
-    assert_eq!(fleet.census(Filter { scope, ..Filter::default() }).await.all, [0; 5]);
+    assert_eq!(row(&fleet.census(Filter { scope, ..Filter::default() }).await.all), [0; 5]);
 }
 
 #[tokio::test]
@@ -298,6 +300,7 @@ async fn a_search_needs_every_word_in_some_field_and_never_looks_at_errors() {
     ] {
         let filter = Filter { search: words.to_owned().try_into().unwrap(), ..Filter::default() };
         assert_eq!(places(&fleet.proxies(filter.clone(), None, 10).await), found, "{words}");
-        assert_eq!(fleet.census(filter).await.all.iter().sum::<usize>(), found.len(), "{words}");
+        let counted: usize = row(&fleet.census(filter).await.all).iter().sum();
+        assert_eq!(counted, found.len(), "{words}");
     }
 }

@@ -11,7 +11,7 @@ use prometheus::Registry;
 use prometheus::proto::MetricFamily;
 use tokio::sync::Semaphore;
 
-use super::rpc::Transport;
+use super::rpc::{Transport, answer, blocking, encode};
 
 /// The answer is [`Lanes`] as JSON.
 const TOPIC: &str = "metrics.latency.v1";
@@ -38,18 +38,17 @@ pub async fn collect(store: &Store) -> Latency {
 pub fn answer_peers(store: &Store, registry: &Registry) {
     // Gathering counts every stream, so it runs off the async threads, one at a time.
     let (registry, one_at_a_time) = (registry.clone(), Arc::new(Semaphore::new(1)));
-    let answer = move |_| {
+    answer(store, TOPIC, move |_| {
         let (registry, one_at_a_time) = (registry.clone(), one_at_a_time.clone());
-        Box::pin(async move {
+        async move {
             let permit = one_at_a_time.acquire_owned().await;
-            let work = tokio::task::spawn_blocking(move || {
+            blocking(move || {
                 let _permit = permit;
-                serde_json::to_vec(&lanes(&registry.gather())).map_err(|error| error.to_string())
-            });
-            work.await.map_err(|error| error.to_string())?.map(Bytes::from)
-        }) as _
-    };
-    store.answer(TOPIC, Arc::new(answer));
+                encode(&lanes(&registry.gather()))
+            })
+            .await?
+        }
+    });
 }
 
 /// Adds up the histograms of all resource types for each lane.

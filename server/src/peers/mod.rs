@@ -22,6 +22,6 @@ pub use self::proxies::{
 pub use self::responder::Responder;
 pub use self::rollouts::{Progress, RolloutPeers};
 pub use self::roster::{Absences, Absent, MissingRequest, RosterRequest};
-pub use self::rpc::{PeerRequest, Peers, decode, encode};
+pub use self::rpc::{PeerRequest, Peers, answer, blocking, decode, encode};
 #[cfg(test)]
 pub use self::{responder::LocalProxies, rpc::Transport};

@@ -1,24 +1,19 @@
 //! Asks the other replicas whether the API needs a token, which this one may not have learnt from the log yet.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use chancery_catalog::is_protected;
 use chancery_store::Store;
 use futures_util::future::join_all;
 
-use super::rpc::Transport;
+use super::rpc::{Transport, answer};
 
 /// The request is empty. The reply is one byte: 1 if the API needs a token according to the member's view.
 const TOPIC: &str = "access.protected.v1";
 
 pub fn answer_peers(store: &Store) {
     let views = store.watch();
-    let answer = move |_| {
-        let answer = Bytes::from(vec![u8::from(is_protected(&views.borrow()))]);
-        Box::pin(std::future::ready(Ok(answer))) as _
-    };
-    store.answer(TOPIC, Arc::new(answer));
+    let reply = move || Bytes::from(vec![u8::from(is_protected(&views.borrow()))]);
+    answer(store, TOPIC, move |_| std::future::ready(Ok(reply())));
 }
 
 pub async fn any_peer_is_protected(store: &Store) -> bool {

@@ -117,10 +117,9 @@ impl DeliveryReply {
     pub fn verdicts(&self) -> impl Iterator<Item = (&str, u64, Verdict<&str>)> {
         let synced = self.synced.iter().map(|id| (id, Verdict::Accepted));
         let pending = self.pending.iter().map(|id| (id, Verdict::Pending));
-        let rejected = self
-            .rejected
-            .iter()
-            .flat_map(|(error, ids)| ids.iter().map(|id| (id, Verdict::Rejected(error.as_str()))));
+        let rejected = self.rejected.iter().flat_map(|(error, ids)| {
+            ids.iter().map(move |id| (id, Verdict::Rejected(error.as_str())))
+        });
         let processes = self.processes.iter().flatten().copied().chain(std::iter::repeat(0));
         let all = synced.chain(pending).chain(rejected).zip(processes);
         all.map(|((id, verdict), process)| (id.as_str(), process, verdict))
@@ -146,16 +145,4 @@ pub struct ProxyGroup {
     pub version: Option<u64>,
     pub region: String,
     pub state: SyncState,
-}
-
-impl CensusRequest {
-    pub fn reply(&self, proxies: Vec<ProxyStatus>) -> <CensusRequest as PeerRequest>::Reply {
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for proxy in proxies.into_iter().filter(|proxy| self.filter.passes(proxy)) {
-            let ProxyStatus { id, process, snapshot, version, region, state, .. } = proxy;
-            let group = ProxyGroup { snapshot, version, region, state };
-            groups.entry(group).or_default().push((id, process));
-        }
-        groups.into_iter().collect()
-    }
 }

@@ -1,5 +1,6 @@
-//! Replies the other replicas' requests about this replica's proxies.
+//! Answers the other replicas' requests about this replica's proxies.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,9 +13,9 @@ use tokio::time::Instant;
 use super::processes;
 use super::proxies::{
     AudienceRequest, CensusRequest, ConnectedRequest, DeliveryReply, DeliveryRequest, MAX_HOLD,
-    ProxiesRequest, StreamsRequest,
+    ProxiesRequest, ProxyGroup, StreamsRequest,
 };
-use super::rpc::{PeerRequest, decode, encode};
+use super::rpc::{PeerRequest, answer, blocking, decode, encode};
 
 /// Looking at every proxy takes milliseconds in a large fleet; this many threads may do so at once.
 const MAX_SCANS: usize = 4;
@@ -53,10 +54,8 @@ impl LocalProxies for Hub {
         Hub::audience(self, snapshot)
     }
 
-    fn delivery(
-        &self,
-        DeliveryRequest { snapshot, service, revision, .. }: &DeliveryRequest,
-    ) -> Delivery {
+    fn delivery(&self, request: &DeliveryRequest) -> Delivery {
+        let DeliveryRequest { snapshot, service, revision, .. } = request;
         Hub::delivery(self, snapshot.as_deref(), service.as_deref(), *revision)
     }
 }
@@ -76,61 +75,28 @@ impl Responder {
     pub fn register(self, store: &Store) {
         for topic in TOPICS {
             let responder = self.clone();
-            store.answer(
-                topic,
-                Arc::new(move |body| Box::pin(responder.clone().answer(topic, body))),
-            );
+            answer(store, topic, move |body| responder.clone().answer(topic, body));
         }
     }
 
     pub async fn answer(self, topic: &'static str, body: Bytes) -> Result<Bytes, String> {
         match topic {
-            AudienceRequest::TOPIC => {
-                let AudienceRequest { snapshot, by_process } = decode(&body)?;
-                self.scan(move |local| {
-                    let name = |(id, process): (String, u64)| match by_process {
-                        true => processes::label(&id, process),
-                        false => id,
-                    };
-                    let names: Vec<_> = local.audience(&snapshot).into_iter().map(name).collect();
-                    encode(&(names.len(), names))
-                })
-                .await?
-            }
+            AudienceRequest::TOPIC => self.reply(decode(&body)?, audience).await,
             StreamsRequest::TOPIC => self.scan(|local| encode(&local.stream_count())).await?,
-            ProxiesRequest::TOPIC => {
-                let ProxiesRequest { filter, after, after_process, limit } = decode(&body)?;
-                self.scan(move |local| {
-                    let mut proxies = local.proxies(filter.snapshot.as_deref());
-                    let last = process::rank(after_process.unwrap_or(0));
-                    proxies.retain(|proxy| {
-                        let place = (&proxy.id, process::rank(proxy.process));
-                        after.as_ref().is_none_or(|id| place > (id, last)) && filter.passes(proxy)
-                    });
-                    proxies.truncate(limit);
-                    encode(&proxies)
-                })
-                .await?
-            }
-            CensusRequest::TOPIC => {
-                let census: CensusRequest = decode(&body)?;
-                self.scan(move |local| {
-                    encode(&census.reply(local.proxies(census.filter.snapshot.as_deref())))
-                })
-                .await?
-            }
-            ConnectedRequest::TOPIC => {
-                let ConnectedRequest { ids } = decode(&body)?;
-                self.scan(move |local| {
-                    let seen =
-                        local.proxies(None).into_iter().filter(|proxy| ids.contains(&proxy.id));
-                    encode(&seen.map(|proxy| (proxy.id, proxy.connected_ms)).collect::<Vec<_>>())
-                })
-                .await?
-            }
+            ProxiesRequest::TOPIC => self.reply(decode(&body)?, page).await,
+            CensusRequest::TOPIC => self.reply(decode(&body)?, census).await,
+            ConnectedRequest::TOPIC => self.reply(decode(&body)?, connected).await,
             DeliveryRequest::TOPIC => encode(&self.progress(decode(&body)?).await?),
             _ => Err(format!("unknown topic {topic:?}")),
         }
+    }
+
+    async fn reply<R: PeerRequest + Send + 'static>(
+        &self,
+        request: R,
+        work: fn(&dyn LocalProxies, R) -> R::Reply,
+    ) -> Result<Bytes, String> {
+        self.scan(move |local| encode(&work(local, request))).await?
     }
 
     async fn progress(&self, request: DeliveryRequest) -> Result<DeliveryReply, String> {
@@ -154,10 +120,46 @@ impl Responder {
         work: impl FnOnce(&dyn LocalProxies) -> T + Send + 'static,
     ) -> Result<T, String> {
         let (local, permit) = (self.local.clone(), self.scans.clone().acquire_owned().await);
-        let task = tokio::task::spawn_blocking(move || {
+        blocking(move || {
             let _permit = permit;
             work(&*local)
-        });
-        task.await.map_err(|error| error.to_string())
+        })
+        .await
     }
+}
+
+fn audience(local: &dyn LocalProxies, request: AudienceRequest) -> (usize, Vec<String>) {
+    let name = |(id, process): (String, u64)| {
+        if request.by_process { processes::label(&id, process) } else { id }
+    };
+    let names: Vec<_> = local.audience(&request.snapshot).into_iter().map(name).collect();
+    (names.len(), names)
+}
+
+fn page(local: &dyn LocalProxies, request: ProxiesRequest) -> Vec<ProxyStatus> {
+    let ProxiesRequest { filter, after, after_process, limit } = request;
+    let last = after.as_ref().map(|id| (id, process::rank(after_process.unwrap_or(0))));
+    let is_wanted = |proxy: &ProxyStatus| {
+        Some((&proxy.id, process::rank(proxy.process))) > last && filter.passes(proxy)
+    };
+    local.proxies(filter.snapshot.as_deref()).into_iter().filter(is_wanted).take(limit).collect()
+}
+
+fn census(
+    local: &dyn LocalProxies,
+    request: CensusRequest,
+) -> Vec<(ProxyGroup, Vec<(String, u64)>)> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    let proxies = local.proxies(request.filter.snapshot.as_deref());
+    for proxy in proxies.into_iter().filter(|proxy| request.filter.passes(proxy)) {
+        let ProxyStatus { id, process, snapshot, version, region, state, .. } = proxy;
+        let group = ProxyGroup { snapshot, version, region, state };
+        groups.entry(group).or_default().push((id, process));
+    }
+    groups.into_iter().collect()
+}
+
+fn connected(local: &dyn LocalProxies, request: ConnectedRequest) -> Vec<(String, u64)> {
+    let seen = local.proxies(None).into_iter().filter(|proxy| request.ids.contains(&proxy.id));
+    seen.map(|proxy| (proxy.id, proxy.connected_ms)).collect()
 }

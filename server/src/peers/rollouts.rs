@@ -7,13 +7,13 @@ use bytes::Bytes;
 use chancery_catalog::rollouts::Counts;
 use chancery_store::Store;
 use chancery_xds::{Hub, Survey};
-use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::rpc::{PeerRequest, Peers, decode, encode};
+use super::rpc::{PeerRequest, Peers, answer, blocking, decode, encode};
 
 #[derive(Serialize, Deserialize)]
 struct SurveyRequest {
@@ -64,30 +64,21 @@ impl RolloutPeers {
 
     /// Makes this replica answer the others' requests.
     pub fn register(&self, store: &Store, hub: Arc<Hub>) {
-        let survey = move |body: Bytes| {
+        answer(store, SurveyRequest::TOPIC, move |body| {
             let hub = hub.clone();
-            tokio::task::spawn_blocking(move || {
+            blocking(move || {
                 let SurveyRequest { snapshot, cursor, misplaced } = decode(&body)?;
                 encode(&hub.survey(&snapshot, cursor, &misplaced))
             })
-        };
-        store.answer(
-            SurveyRequest::TOPIC,
-            Arc::new(move |body| {
-                let task = survey(body);
-                Box::pin(async { task.await.map_err(|error| error.to_string())? })
-            }),
-        );
+            .map(Result::flatten)
+        });
         // The handler must not hold `self.peers`, or the store would keep itself alive.
         let driven = self.progress.clone();
         let progress = move |body: Bytes| {
             let ProgressRequest { snapshot } = decode(&body)?;
             encode(&driven.lock().get(&snapshot))
         };
-        store.answer(
-            ProgressRequest::TOPIC,
-            Arc::new(move |body| Box::pin(std::future::ready(progress(body)))),
-        );
+        answer(store, ProgressRequest::TOPIC, move |body| std::future::ready(progress(body)));
     }
 
     /// Every member's survey, or `None` if it gives none. `cursors` keeps each load report from coming twice.
@@ -119,9 +110,8 @@ impl RolloutPeers {
         let mut replies: FuturesUnordered<_> =
             members.iter().map(|member| self.peers.call(member, &request)).collect();
         while let Some(reply) = replies.next().await {
-            if let Some(progress) = reply
-                .flatten()
-                .filter(|progress| (progress.version, progress.wave) == (version, wave))
+            if let Some(Some(progress)) = reply
+                && (progress.version, progress.wave) == (version, wave)
             {
                 return Some(progress);
             }

@@ -82,6 +82,22 @@ impl Peers {
     }
 }
 
+/// Makes this replica answer a topic.
+pub fn answer<F: Future<Output = Result<Bytes, String>> + Send + 'static>(
+    store: &Store,
+    topic: &'static str,
+    handler: impl Fn(Bytes) -> F + Send + Sync + 'static,
+) {
+    store.answer(topic, Arc::new(move |body| Box::pin(handler(body))));
+}
+
+/// Runs the work of a handler off the async threads.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, String> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())
+}
+
 pub fn decode<R: PeerRequest>(body: &[u8]) -> Result<R, String> {
     serde_json::from_slice(body)
         .map_err(|error| format!("unreadable request on {}: {error}", R::TOPIC))

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use chancery_proto::{hide_keys, holds_key, without_keys};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -37,11 +37,7 @@ pub fn init(format: LogFormat, filter: &str) -> Result<()> {
         LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).boxed(),
         LogFormat::Json => logs.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry()
-        .with(filter)
-        .with(logs)
-        .try_init()
-        .map_err(|error| anyhow!(error))
+    Ok(tracing_subscriber::registry().with(filter).with(logs).try_init()?)
 }
 
 /// Takes private keys out of lines, which quote names, authors and causes as they came. Each write is one whole line.

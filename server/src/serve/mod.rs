@@ -96,7 +96,7 @@ async fn serve(
         fleet: fleet.clone(),
         hub: hub.clone(),
     };
-    controllers::spawn(loops, options.balance(), &registry)?;
+    controllers::spawn(loops, options.balance(), &registry);
     let barrier = Arc::new(StoreBarrier(store.clone()));
     let xds =
         tokio::spawn(chancery_xds::serve(hub, xds_listener, ports.xds, barrier, shutdown.clone())?);

@@ -24,28 +24,16 @@ pub struct ServeOptions {
     #[arg(long, env = "CHANCERY_DATA_DIR", value_name = "DIR")]
     pub data_dir: PathBuf,
     /// Where proxies connect
-    #[arg(
-        long,
-        env = "CHANCERY_XDS_ADDR",
-        value_name = "IP:PORT",
-        default_value = "127.0.0.1:18000"
-    )]
+    #[arg(long, env = "CHANCERY_XDS_ADDR", value_name = "IP:PORT")]
+    #[arg(default_value = "127.0.0.1:18000")]
     pub xds_addr: SocketAddr,
     /// Where the REST API, probes and metrics are served
-    #[arg(
-        long,
-        env = "CHANCERY_ADMIN_ADDR",
-        value_name = "IP:PORT",
-        default_value = "127.0.0.1:18080"
-    )]
+    #[arg(long, env = "CHANCERY_ADMIN_ADDR", value_name = "IP:PORT")]
+    #[arg(default_value = "127.0.0.1:18080")]
     pub admin_addr: SocketAddr,
     /// Where the other members connect
-    #[arg(
-        long,
-        env = "CHANCERY_PEER_ADDR",
-        value_name = "IP:PORT",
-        default_value = "127.0.0.1:18100"
-    )]
+    #[arg(long, env = "CHANCERY_PEER_ADDR", value_name = "IP:PORT")]
+    #[arg(default_value = "127.0.0.1:18100")]
     pub peer_addr: SocketAddr,
     /// The founding members, this one included; without it or --join, a cluster of one
     #[arg(long, env = "CHANCERY_INITIAL_CLUSTER", value_name = "NAME=HOST:PORT,...")]
@@ -162,12 +150,8 @@ fn member(text: &str) -> Result<(String, String), String> {
 impl ServeOptions {
     /// `bound` is the peer address as bound, which differs from the flag's if that asked for any port.
     pub(super) fn store(&self, bound: SocketAddr, port: Port) -> Result<Config> {
-        let listed = self
-            .initial_cluster
-            .iter()
-            .find(|(name, _)| *name == self.name)
-            .map(|(_, address)| address);
-        let advertise = self.advertise_peer_addr.as_ref().or(listed).cloned();
+        let listed = self.initial_cluster.iter().find(|(name, _)| *name == self.name);
+        let advertise = self.advertise_peer_addr.clone().or(listed.map(|(_, addr)| addr.clone()));
         ensure!(
             advertise.is_some()
                 || (!self.initial_cluster.is_empty() && self.join.is_empty())
@@ -184,11 +168,7 @@ impl ServeOptions {
             quota_bytes: self.storage.quota_bytes,
             memory_bytes: self.storage.memory_bytes,
             checkpoint_bytes: self.storage.checkpoint_bytes,
-            ..Config::new(
-                &self.name,
-                &self.data_dir,
-                advertise.unwrap_or_else(|| bound.to_string()),
-            )
+            ..Config::new(&self.name, &self.data_dir, advertise.unwrap_or(bound.to_string()))
         })
     }
 
@@ -200,11 +180,9 @@ impl ServeOptions {
     }
 
     pub(super) fn write_limits(&self) -> api::Limits {
-        let (writes, endpoint_writes) =
-            (self.admission.max_writes, self.admission.max_endpoint_writes);
         api::Limits {
-            writes: writes as usize,
-            endpoint_writes: endpoint_writes as usize,
+            writes: self.admission.max_writes as usize,
+            endpoint_writes: self.admission.max_endpoint_writes as usize,
             ..api::Limits::within(self.storage.memory_bytes)
         }
     }

@@ -57,21 +57,15 @@ impl SecurityOptions {
 
     pub fn access(&self) -> Result<Access> {
         let root_token = self.root_token_file.as_deref().map(RootToken::read).transpose();
-        Ok(Access {
-            root_token: root_token.map_err(Error::msg)?,
-            required: false,
-            any_host: self.insecure,
-        })
+        let root_token = root_token.map_err(Error::msg)?;
+        Ok(Access { root_token, required: false, any_host: self.insecure })
     }
 
     /// `has_tokens`: there is a way to authenticate, or will be once the member has joined.
     pub fn guard(&self, access: Access, admin: SocketAddr, has_tokens: bool) -> Result<Access> {
         let address = [("--admin-addr", admin)].into_iter().filter(|_| !has_tokens);
-        self.check(
-            address,
-            "authentication",
-            "give --root-token-file (`openssl rand -hex 32` makes one)",
-        )?;
+        let advice = "give --root-token-file (`openssl rand -hex 32` makes one)";
+        self.check(address, "authentication", advice)?;
         Ok(Access { required: is_exposed(admin) && !self.insecure, ..access })
     }
 
@@ -82,10 +76,8 @@ impl SecurityOptions {
         advice: &str,
     ) -> Result<()> {
         let exposed = addresses.filter(|(_, address)| is_exposed(*address));
-        let exposed = exposed
-            .map(|(flag, address)| format!("{flag} {address}"))
-            .collect::<Vec<_>>()
-            .join(", ");
+        let exposed: Vec<_> = exposed.map(|(flag, address)| format!("{flag} {address}")).collect();
+        let exposed = exposed.join(", ");
         if !exposed.is_empty() {
             ensure!(
                 self.insecure,

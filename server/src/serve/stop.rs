@@ -27,11 +27,9 @@ impl Stop {
                 tracing::info!("SIGHUP has no effect");
             }
         });
-        Ok(Stop {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            orphaned,
-        })
+        let (terminate, interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        Ok(Stop { terminate, interrupt, orphaned })
     }
 
     pub async fn signalled(&mut self) {

@@ -31,12 +31,14 @@ pub struct RootToken(String);
 
 impl RootToken {
     pub fn new(secret: &str) -> Result<RootToken, String> {
-        match check_token(secret)? {
-            secret if secret.len() >= MIN_ROOT_BYTES => Ok(RootToken(tokens::hash_secret(secret))),
-            _ => Err(format!(
-                "a root token needs at least {MIN_ROOT_BYTES} characters; `openssl rand -hex 32` makes one"
-            )),
+        let secret = check_token(secret)?;
+        if secret.len() < MIN_ROOT_BYTES {
+            let advice = "`openssl rand -hex 32` makes one";
+            return Err(format!(
+                "a root token needs at least {MIN_ROOT_BYTES} characters; {advice}"
+            ));
         }
+        Ok(RootToken(tokens::hash_secret(secret)))
     }
 
     pub fn read(file: &Path) -> Result<RootToken, String> {

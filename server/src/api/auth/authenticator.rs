@@ -38,11 +38,7 @@ impl Authenticator {
 
     pub async fn identify(&self, store: &Store, headers: &HeaderMap) -> Result<Caller, Error> {
         let Some(secret) = bearer_token(headers) else {
-            return if self.is_open(store) {
-                Ok(Caller::Anonymous)
-            } else {
-                Err(Error::no_token())
-            };
+            return self.is_open(store).then_some(Caller::Anonymous).ok_or_else(Error::no_token);
         };
         let sha256 = tokens::hash_secret(secret);
         if self.access.root_token.as_ref().is_some_and(|root| root.has_hash(&sha256)) {
@@ -52,19 +48,13 @@ impl Authenticator {
         let mut token = Token::find(&view, &sha256);
         if token.is_none() && tokens::could_be_secret(secret) {
             // It may have been created a moment ago, at another replica.
-            view = store.read(CATCH_UP_TIMEOUT).await.map_err(|error| {
-                Error::Unavailable(format!(
-                    "this replica does not know the token, and cannot catch up: {error}"
-                ))
-            })?;
+            let why = "this replica does not know the token, and cannot catch up";
+            let caught_up = store.read(CATCH_UP_TIMEOUT).await;
+            view = caught_up.map_err(|error| Error::Unavailable(format!("{why}: {error}")))?;
             token = Token::find(&view, &sha256);
         }
-        let unknown = || {
-            Error::Unauthenticated(
-                "the token is not known here; it may have been revoked".to_owned(),
-            )
-        };
-        let caller = Caller::Holder(token.ok_or_else(unknown)?);
+        let why = "the token is not known here; it may have been revoked";
+        let caller = Caller::Holder(token.ok_or_else(|| Error::Unauthenticated(why.to_owned()))?);
         caller.check(&view, store.clock().now_ms()).map(|()| caller)
     }
 

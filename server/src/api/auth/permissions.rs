@@ -1,8 +1,8 @@
 //! The permission that each route requires. A route that is not listed requires an admin token.
 
 use axum::http::Method;
+use chancery_api::tokens::Role::{self, Admin, Endpoints, Read, Write};
 use chancery_catalog::Caller;
-use chancery_catalog::Role::{self, Admin, Endpoints, Read, Write};
 
 use crate::api::console;
 use crate::api::error::ApiError;
@@ -43,6 +43,8 @@ pub fn required(method: &Method, route: &str) -> Option<Permission> {
             | "/v1/snapshots/{name}/versions"
             | "/v1/snapshots/{name}/versions/{version}"
             | "/v1/snapshots/{name}/diff"
+            | "/v1/snapshots/{name}/explain"
+            | "/v1/rollouts"
             | "/v1/deleted-snapshots"
             | "/v1/descriptors"
             | "/v1/descriptors/{name}"
@@ -50,11 +52,10 @@ pub fn required(method: &Method, route: &str) -> Option<Permission> {
             | "/v1/proxies/counts"
             | "/v1/audit",
         ) => (READERS, false),
-        (true, "/v1/snapshots/{name}/explain") => (READERS, false),
         // The catalog checks each object against the token's role and namespaces.
         (true, _) if is_manifests_route(route) => (ANY, false),
         (false, _) if is_manifests_route(route) => (&[Endpoints, Write, Admin], false),
-        (true, _) if route == "/v1/rollouts" || is_rollout => (READERS, false),
+        (true, _) if is_rollout => (READERS, false),
         (false, _) if is_rollout => (&[Write, Admin], false),
         (true, "/v1/cluster/hash") => (READERS, true),
         (false, "/v1/snapshots/{name}/endpoints/{service}") => (&[Endpoints, Write, Admin], false),
@@ -102,9 +103,8 @@ pub fn reads_from_peers(route: &str) -> bool {
 /// Returns `asked`, unless the caller may not see secrets. Every request for them is logged.
 pub fn check_reveal(caller: &Caller, asked: bool, what: &str) -> Result<bool, ApiError> {
     if asked && caller.role() != Admin {
-        return Err(ApiError::Forbidden(
-            "only an admin token can reveal sensitive values".to_owned(),
-        ));
+        let why = "only an admin token can reveal sensitive values";
+        return Err(ApiError::forbidden(why));
     }
     if asked {
         tracing::info!(identity = caller.name(), what, "sensitive values were asked for");

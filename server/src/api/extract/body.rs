@@ -2,13 +2,16 @@
 
 use axum::body::HttpBody;
 use axum::extract::{FromRequest, Request};
+use axum::response::Response;
 use bytes::Bytes;
-use chancery_catalog::Error;
 use chancery_catalog::manifests::SMALL_BODY_BYTES;
+use chancery_catalog::{Conditions, Error};
 use serde::de::DeserializeOwned;
 
+use super::query::{Path, Query};
 use crate::api::error::ApiError;
 use crate::api::limits::writes::{WriteClass, WritePermit};
+use crate::api::reply::Format;
 use crate::api::state::App;
 
 const MAX_SMALL_BODY_BYTES: usize = 4096;
@@ -22,6 +25,28 @@ impl FromRequest<App> for ConfigurationWrite {
     async fn from_request(request: Request, app: &App) -> Result<Self, ApiError> {
         let (permit, body) = app.write_limiter.admit(WriteClass::Configuration, request).await?;
         Ok(ConfigurationWrite(permit, body))
+    }
+}
+
+/// A [`ConfigurationWrite`] to the thing that the path names, with the rest of its request.
+pub struct NamedWrite<P> {
+    pub name: String,
+    pub params: P,
+    pub format: Format,
+    pub conditions: Conditions,
+    /// A handler that does not take it out holds it until it returns.
+    pub permit: WritePermit,
+    pub body: Bytes,
+}
+
+impl<P: DeserializeOwned + Send> FromRequest<App> for NamedWrite<P> {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, app: &App) -> Result<Self, Response> {
+        type Extractors<P> = (Path<String>, Query<P>, Conditions, ConfigurationWrite);
+        let (Path(name), Query(params, format), conditions, ConfigurationWrite(permit, body)) =
+            Extractors::<P>::from_request(request, app).await?;
+        Ok(NamedWrite { name, params, format, conditions, permit, body })
     }
 }
 
@@ -69,13 +94,10 @@ pub async fn parse_small_body<T: DeserializeOwned>(
         }
         _ => chancery_proto::read_value(&body),
     };
-    let invalid =
-        |why: String| Error::Invalid { field: "body", message: format!("must be {form}: {why}") };
-    match value.map_err(Error::from)? {
-        value if value.is_object() => {
-            Ok(serde_path_to_error::deserialize(value)
-                .map_err(|error| invalid(error.to_string()))?)
-        }
-        _ => Err(invalid("it is not an object".to_owned()).into()),
+    let invalid = |why: String| Error::invalid("body", format!("must be {form}: {why}"));
+    let value = value.map_err(Error::from)?;
+    if !value.is_object() {
+        return Err(invalid("it is not an object".to_owned()).into());
     }
+    Ok(serde_path_to_error::deserialize(value).map_err(|error| invalid(error.to_string()))?)
 }

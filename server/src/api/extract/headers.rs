@@ -25,20 +25,13 @@ impl FromRequestParts<App> for Conditions {
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, ApiError> {
         let caller = Caller::from_request_parts(parts, app).await?;
         let tags = |name: HeaderName| {
-            let parse = |text: String| {
-                parse_tags(&text).ok_or_else(|| {
-                    ApiError::bad_request(name.as_str(), "must be * or an ETag such as \"3\"")
-                })
-            };
-            header(&parts.headers, &name)?.map(parse).transpose()
+            let Some(text) = header(&parts.headers, &name)? else { return Ok(None) };
+            let why = "must be * or an ETag such as \"3\"";
+            parse_tags(&text).map(Some).ok_or_else(|| ApiError::bad_request(name.as_str(), why))
         };
         let idempotency_key = header(&parts.headers, &HeaderName::from_static(IDEMPOTENCY_KEY))?;
-        Ok(Conditions {
-            if_match: tags(IF_MATCH)?,
-            if_none_match: tags(IF_NONE_MATCH)?,
-            idempotency_key,
-            caller,
-        })
+        let (if_match, if_none_match) = (tags(IF_MATCH)?, tags(IF_NONE_MATCH)?);
+        Ok(Conditions { if_match, if_none_match, idempotency_key, caller })
     }
 }
 

@@ -5,5 +5,7 @@ mod body;
 mod headers;
 mod query;
 
-pub use self::body::{ConfigurationWrite, EndpointWrite, ManifestWrite, parse_small_body};
+pub use self::body::{
+    ConfigurationWrite, EndpointWrite, ManifestWrite, NamedWrite, parse_small_body,
+};
 pub use self::query::{Path, Query, consistency, parse_cursor};

@@ -4,14 +4,13 @@ use std::str::FromStr;
 
 use axum::extract::FromRequestParts;
 use axum::http::HeaderMap;
-use axum::http::header::ACCEPT;
 use axum::http::request::Parts;
 use chancery_catalog::Consistency;
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 
 use crate::api::error::ApiError;
-use crate::api::reply::Format;
+use crate::api::reply::{Format, accepted_types};
 
 /// Decoders let `%zz` and broken UTF-8 pass, which would store a name other than the one meant.
 fn check_encoding(part: &'static str, text: &str) -> Result<(), ApiError> {
@@ -19,15 +18,11 @@ fn check_encoding(part: &'static str, text: &str) -> Result<(), ApiError> {
         rest.as_bytes().get(..2).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit))
     };
     if !text.split('%').skip(1).all(is_escape) {
-        return Err(ApiError::bad_request(
-            part,
-            "a \"%\" must be followed by two hex digits; a \"%\" itself is %25",
-        ));
+        let why = "a \"%\" must be followed by two hex digits; a \"%\" itself is %25";
+        return Err(ApiError::bad_request(part, why));
     }
-    percent_decode_str(text)
-        .decode_utf8()
-        .map(drop)
-        .map_err(|_| ApiError::bad_request(part, "is not percent-encoded UTF-8"))
+    let decoded = percent_decode_str(text).decode_utf8();
+    decoded.map(drop).map_err(|_| ApiError::bad_request(part, "is not percent-encoded UTF-8"))
 }
 
 pub struct Path<T>(pub T);
@@ -61,18 +56,15 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
                 Some(_) => return Err(ApiError::bad_request("format", "must be json or yaml")),
                 // If it were read as absent, `?dry_run` or `?dry_run=$UNSET` would be a real write.
                 None if !pair.is_empty() && !pair.contains('=') => {
-                    return Err(ApiError::bad_request(
-                        pair,
-                        format!("needs a value, as in {pair}=true"),
-                    ));
+                    let why = format!("needs a value, as in {pair}=true");
+                    return Err(ApiError::bad_request(pair, why));
                 }
                 None => route_pairs.push(pair),
             }
         }
         let route_pairs = route_pairs.join("&");
-        let parsed = serde_path_to_error::deserialize(serde_html_form::Deserializer::from_bytes(
-            route_pairs.as_bytes(),
-        ));
+        let form = serde_html_form::Deserializer::from_bytes(route_pairs.as_bytes());
+        let parsed = serde_path_to_error::deserialize(form);
         parsed.map(|parameters| Query(parameters, format)).map_err(|error| {
             let field = error.path().iter().next().map_or("query".to_owned(), ToString::to_string);
             ApiError::bad_request(field, error.into_inner())
@@ -83,20 +75,12 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
 /// YAML if the `Accept` header ranks it above JSON, or equal and first.
 fn accepted_format(headers: &HeaderMap) -> Format {
     let mut best = (0.0, Format::Json);
-    for range in headers
-        .get_all(ACCEPT)
-        .iter()
-        .filter_map(|value| value.to_str().ok())
-        .flat_map(|value| value.split(','))
-    {
-        let mut parts = range.split(';').map(str::trim);
-        let format = match parts.next().unwrap_or_default().to_ascii_lowercase().as_str() {
+    for (media_type, quality) in accepted_types(headers) {
+        let format = match media_type.as_str() {
             "application/yaml" | "application/x-yaml" | "text/yaml" | "text/x-yaml" => Format::Yaml,
             "application/json" => Format::Json,
             _ => continue,
         };
-        let quality =
-            parts.find_map(|part| part.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0_f32);
         if quality > best.0 {
             best = (quality, format);
         }
@@ -119,6 +103,8 @@ pub fn parse_cursor<T: FromStr>(
 
 #[cfg(test)]
 mod tests {
+    use axum::http::header::ACCEPT;
+
     use super::*;
 
     #[test]

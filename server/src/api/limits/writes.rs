@@ -41,12 +41,8 @@ impl WriteLimiter {
     pub fn new(limits: Limits, metrics: &Metrics) -> Arc<WriteLimiter> {
         let shed =
             ["configuration", "endpoints"].map(|class| metrics.shed.with_label_values(&[class]));
-        Arc::new(WriteLimiter {
-            limits,
-            held: Mutex::default(),
-            queued: metrics.queued.clone(),
-            shed,
-        })
+        let queued = metrics.queued.clone();
+        Arc::new(WriteLimiter { limits, held: Mutex::default(), queued, shed })
     }
 
     /// Takes a permit for the request, and reads its body.
@@ -56,10 +52,8 @@ impl WriteLimiter {
         request: Request,
     ) -> Result<(WritePermit, Bytes), ApiError> {
         let Limits { body_bytes: limit, body_timeout, .. } = self.limits;
-        let header = request
-            .headers()
-            .get(CONTENT_LENGTH)
-            .and_then(|value| value.to_str().ok()?.parse().ok());
+        let header = request.headers().get(CONTENT_LENGTH);
+        let header = header.and_then(|value| value.to_str().ok()?.parse().ok());
         let declared = header.unwrap_or_else(|| request.body().size_hint().lower());
         if declared > limit as u64 {
             return Err(ApiError::BodyTooLarge { limit });
@@ -132,9 +126,9 @@ impl WritePermit {
         while let Some(chunk) =
             tokio::time::timeout(stall_timeout, chunks.next()).await.map_err(stalled)?
         {
-            let chunk = chunk.map_err(|error| {
-                ApiError::bad_request("body", format!("was cut short: {error}"))
-            })?;
+            let cut_short =
+                |error| ApiError::bad_request("body", format!("was cut short: {error}"));
+            let chunk = chunk.map_err(cut_short)?;
             if whole.len() + chunk.len() > limit {
                 return Err(ApiError::BodyTooLarge { limit });
             }

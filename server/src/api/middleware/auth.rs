@@ -28,10 +28,8 @@ pub async fn check_access(app: App, request: Request, next: Next) -> Reply {
     let AppState { authenticator, store, .. } = &*app;
     let route = parts.extensions.get::<MatchedPath>().cloned();
     let route = route.as_ref().map_or("", MatchedPath::as_str);
-    if authenticator.is_open(store)
-        && !permissions::is_probe(route)
-        && !console::serves(&parts, route)
-    {
+    let is_exempt = permissions::is_probe(route) || console::serves(&parts, route);
+    if authenticator.is_open(store) && !is_exempt {
         origin::check(&parts, authenticator.access.any_host)?;
     }
     let Some(permission) = permissions::required(&parts.method, route) else {
@@ -66,10 +64,8 @@ async fn run_as(
     let is_read = request.method().is_safe();
     request.extensions_mut().insert(caller.clone());
     let cost = if is_read { replies::page_cost(route) } else { 0 };
-    let reply = app
-        .catalog
-        .runner()
-        .with_read_memory(cost, async { app.reply_limiter.admit(next.run(request).await).await });
+    let work = async { app.reply_limiter.admit(next.run(request).await).await };
+    let reply = app.catalog.runner().with_read_memory(cost, work);
     let reply = match caller {
         // The peers' data can be newer than this replica's view, and the API may need a token by then.
         Caller::Anonymous if is_read && permissions::reads_from_peers(route) => {
@@ -96,41 +92,32 @@ async fn authorize(
     struct SnapshotPath {
         name: String,
     }
-    let (name, scope) = (caller.name().unwrap_or_default(), caller.scope());
-    let limits = || format!("the token {name:?} {}", caller.limits());
+    let token = caller.name().unwrap_or_default();
+    let refuse = |why: String| Err(ApiError::forbidden(format!("the token {token:?} {why}")));
     if !permission.roles.contains(&caller.role()) {
-        let roles: Vec<_> = permission.roles.iter().map(|role| role.as_str()).collect();
-        let (has, needs) = (caller.role().as_str(), roles.join(" or "));
-        return Err(ApiError::Forbidden(format!(
-            "the token {name:?} has the role {has}, and this needs {needs}"
-        )));
+        let roles: Vec<_> = permission.roles.iter().map(ToString::to_string).collect();
+        let (has, needs) = (caller.role(), roles.join(" or "));
+        return refuse(format!("has the role {has}, and this needs {needs}"));
     }
-    if scope.is_limited() && permission.unlimited {
-        return Err(ApiError::Forbidden(format!("{}, and this concerns all of them", limits())));
+    if !caller.scope().is_limited() {
+        return Ok(());
     }
-    if scope.is_limited()
-        && permissions::is_manifests_route(route)
-        && caller.namespaces().is_empty()
-    {
-        return Err(ApiError::Forbidden(format!("{}, and to no namespace of manifests", limits())));
+    let (limits, has_namespaces) = (caller.limits(), !caller.namespaces().is_empty());
+    if permission.unlimited {
+        return refuse(format!("{limits}, and this concerns all of them"));
     }
-    if scope.is_limited() && permissions::is_snapshot_route(route) {
+    if permissions::is_manifests_route(route) && !has_namespaces {
+        return refuse(format!("{limits}, and to no namespace of manifests"));
+    }
+    if permissions::is_snapshot_route(route) {
         let Path(SnapshotPath { name }) = Path::from_request_parts(parts, &()).await?;
-        if !scope.covers(&name) {
-            return Err(ApiError::Forbidden(format!(
-                "{}, which does not cover {name:?}",
-                limits()
-            )));
+        if !caller.scope().covers(&name) {
+            return refuse(format!("{limits}, which does not cover {name:?}"));
         }
         let changes_rollout = permissions::is_rollout_route(route) && !parts.method.is_safe();
-        if changes_rollout
-            && !caller.namespaces().is_empty()
-            && chancery_manifests::ProxyRole::of_snapshot(&name).is_some()
-        {
-            return Err(ApiError::Forbidden(format!(
-                "{}, and others share the rollouts of {name:?}",
-                limits()
-            )));
+        let is_compiled = chancery_manifests::ProxyRole::of_snapshot(&name).is_some();
+        if changes_rollout && has_namespaces && is_compiled {
+            return refuse(format!("{limits}, and others share the rollouts of {name:?}"));
         }
     }
     Ok(())

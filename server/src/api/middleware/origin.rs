@@ -16,28 +16,22 @@ pub fn check(request: &Parts, any_host: bool) -> Result<(), ApiError> {
     let header = |name: &str| request.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let host = request.uri.authority().map(Authority::as_str).or(header(HOST.as_str()));
     let is_own = |origin: &str| {
-        origin
-            .split_once("://")
-            .zip(host)
-            .is_some_and(|((_, origin), host)| origin.eq_ignore_ascii_case(host))
+        let origin = origin.split_once("://").map(|(_, authority)| authority);
+        origin.zip(host).is_some_and(|(origin, host)| origin.eq_ignore_ascii_case(host))
     };
     if header("sec-fetch-site").is_some_and(|site| !matches!(site, "same-origin" | "none"))
         || header(ORIGIN.as_str()).is_some_and(|origin| !is_own(origin))
     {
-        return Err(ApiError::ForeignOrigin(
-            "an API without tokens takes no request from a web page of another origin".to_owned(),
-        ));
+        let why = "an API without tokens takes no request from a web page of another origin";
+        return Err(ApiError::ForeignOrigin(why.to_owned()));
     }
-    match host {
-        Some(host)
-            if !any_host && !is_safe_from_rebinding(host) && header(headers::CLIENT).is_none() =>
-        {
-            Err(ApiError::ForeignOrigin(format!(
-                "an API without tokens does not answer under the name {host:?}, which a web page could own; use an IP \
-                 address or localhost, or send the header `Sec-Chancery-Client: 1`"
-            )))
-        }
-        _ => Ok(()),
+    let checks_host = !any_host && header(headers::CLIENT).is_none();
+    match host.filter(|host| checks_host && !is_safe_from_rebinding(host)) {
+        Some(host) => Err(ApiError::ForeignOrigin(format!(
+            "an API without tokens does not answer under the name {host:?}, which a web page could own; use an IP \
+             address or localhost, or send the header `Sec-Chancery-Client: 1`"
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -9,7 +9,8 @@ use axum::http::request::Parts;
 use axum::response::Response;
 use bytes::Bytes;
 use chancery_api::problem;
-use chancery_catalog::{Caller, Role};
+use chancery_api::tokens::Role;
+use chancery_catalog::Caller;
 use chancery_proto::{hide_keys, holds_key};
 use serde_json::Value;
 
@@ -46,10 +47,8 @@ pub async fn private_keys(app: &App, response: Response) -> Reply {
         return Ok(Response::from_parts(head, Body::from(body)));
     }
     head.headers.remove(CONTENT_LENGTH);
-    let (cost, hide) = (
-        PARSED_SIZE_FACTOR * body.len() as u64,
-        app.catalog.runner().blocking_read(move || hide(body, is_yaml)),
-    );
+    let cost = PARSED_SIZE_FACTOR * body.len() as u64;
+    let hide = app.catalog.runner().blocking_read(move || hide(body, is_yaml));
     let body = app.catalog.runner().with_read_memory(cost, hide).await??;
     app.reply_limiter.admit(Response::from_parts(head, Body::from(body))).await
 }

@@ -80,14 +80,10 @@ impl PendingRequest {
 impl Drop for PendingRequest {
     fn drop(&mut self) {
         if self.is_write {
-            let (method, path, ms) =
-                (self.method, self.uri.path(), self.started.elapsed().as_millis() as u64);
-            tracing::info!(
-                method,
-                path,
-                ms,
-                "write abandoned by its client; it may have been applied"
-            );
+            let (method, path) = (self.method, self.uri.path());
+            let ms = self.started.elapsed().as_millis() as u64;
+            let message = "write abandoned by its client; it may have been applied";
+            tracing::info!(method, path, ms, "{message}");
         }
     }
 }

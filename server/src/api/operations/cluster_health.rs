@@ -52,39 +52,25 @@ pub fn warnings(cluster: &ClusterStatus, weakness: Option<&str>) -> Vec<String> 
     let mut warnings = Vec::new();
     let voters: Vec<_> = cluster.members.iter().filter(|member| member.voter).collect();
     let reachable = |outside: Option<&str>| {
-        voters
-            .iter()
-            .filter(|voter| voter.reachable && Some(voter.region.as_str()) != outside)
-            .count()
+        let up = voters.iter().filter(|voter| voter.reachable);
+        up.filter(|voter| Some(voter.region.as_str()) != outside).count()
     };
-    let needed = majority(voters.len());
+    let (count, up) = (voters.len(), reachable(None));
+    let needed = majority(count);
     if cluster.leader.is_none() {
         warnings.push(format!(
-            "there is no leader: proxies are still served, but writes need a majority of the replicas ({needed} of {} \
-             voters; {} can be reached)",
-            voters.len(),
-            reachable(None)
-        ));
-    } else if reachable(None) == needed && needed < voters.len() {
+            "there is no leader: proxies are still served, but writes need a majority of the replicas ({needed} of \
+             {count} voters; {up} can be reached)"
+));
+    } else if up == needed && needed < count {
         warnings.push("losing one more voter would stop writes".to_owned());
     }
-    for member in &cluster.members {
-        if !member.reachable {
-            warnings.push(format!(
-                "member {:?} cannot be reached at {}",
-                member.name, member.peer_addr
-            ));
-        } else if member.disk_full {
-            warnings.push(format!("the disk of member {:?} is full; it serves proxies, but stores no write until there is room", member.name));
-        }
-        warnings.extend(settings_warnings(member));
-    }
+    warnings.extend(cluster.members.iter().flat_map(member_warnings));
     warnings.extend(quota::warning(cluster.fill));
-    if voters.len() % 2 == 0 && !voters.is_empty() {
+    if count % 2 == 0 && count > 0 {
+        let fewer = count - 1;
         warnings.push(format!(
-            "{} voters survive no more failures than {}; add or remove one",
-            voters.len(),
-            voters.len() - 1
+            "{count} voters survive no more failures than {fewer}; add or remove one"
         ));
     }
     if let Some(region) = &cluster.preferred_region
@@ -97,33 +83,35 @@ pub fn warnings(cluster: &ClusterStatus, weakness: Option<&str>) -> Vec<String> 
         Some(why) if voters.iter().any(|voter| voter.region != voters[0].region) => {
             warnings.push(format!("the layout does not survive losing a region: {why}"));
         }
-        None if reachable(None) > needed => {
-            let critical = voters.iter().find(|voter| reachable(Some(&voter.region)) < needed);
-            warnings.extend(critical.map(|voter| {
-                format!(
-                    "until the unreachable voters are back, losing region {:?} would stop writes",
-                    voter.region
-                )
-            }));
+        None if up > needed => {
+            let mut regions = voters.iter().map(|voter| &voter.region);
+            if let Some(region) = regions.find(|region| reachable(Some(region)) < needed) {
+                let until = "until the unreachable voters are back";
+                warnings.push(format!("{until}, losing region {region:?} would stop writes"));
+            }
         }
         _ => {}
     }
     warnings
 }
 
-fn settings_warnings(member: &MemberStatus) -> impl Iterator<Item = String> {
-    let name = &member.name;
-    let skew = member
-        .clock_skew_ms
-        .filter(|ms| u128::from(ms.unsigned_abs()) > MAX_CLOCK_SKEW.as_millis());
-    let skew = skew.map(|ms| {
-        let (seconds, way) = (ms.unsigned_abs() / 1000, if ms < 0 { "behind" } else { "ahead of" });
-        format!("the clock of member {name:?} is {seconds} s {way} the cluster's; set it, since certificates are checked by it")
-    });
-    let keys = member.key_fault.as_ref().map(|why| {
-        format!("member {name:?} may be unable to catch up from a checkpoint: {why}; give all members the same key file")
-    });
-    skew.into_iter().chain(keys)
+fn member_warnings(member: &MemberStatus) -> Vec<String> {
+    let (MemberStatus { name, peer_addr, .. }, mut warnings) = (member, Vec::new());
+    if !member.reachable {
+        warnings.push(format!("member {name:?} cannot be reached at {peer_addr}"));
+    } else if member.disk_full {
+        warnings.push(format!("the disk of member {name:?} is full; it serves proxies, but stores no write until there is room"));
+    }
+    let skew_ms = member.clock_skew_ms.unwrap_or(0);
+    if u128::from(skew_ms.unsigned_abs()) > MAX_CLOCK_SKEW.as_millis() {
+        let seconds = skew_ms.unsigned_abs() / 1000;
+        let way = if skew_ms < 0 { "behind" } else { "ahead of" };
+        warnings.push(format!("the clock of member {name:?} is {seconds} s {way} the cluster's; set it, since certificates are checked by it"));
+    }
+    if let Some(why) = &member.key_fault {
+        warnings.push(format!("member {name:?} may be unable to catch up from a checkpoint: {why}; give all members the same key file"));
+    }
+    warnings
 }
 
 #[cfg(test)]

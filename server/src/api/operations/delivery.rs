@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use chancery_api::delivery::{Delivery, Rejection, Wait};
 use chancery_catalog::manifests::Applied;
-use chancery_catalog::rollouts::Ending;
 use chancery_catalog::{layout, rollouts};
 use chancery_xds::SyncState;
 use futures_util::StreamExt;
 use tokio::time::Instant;
 
 use crate::api::state::App;
-use crate::fleet::{Filter, Goal, Proxy, Report};
+use crate::fleet::{Filter, Goal, Proxy};
 
 /// For how many rejecting proxies one reply looks up the snapshot.
 const MAX_SNAPSHOT_LOOKUPS: usize = 1000;
@@ -61,21 +60,17 @@ pub async fn wait_for_manifests(
     revision: u64,
     mut options: WaitOptions,
 ) -> Delivery {
-    let snapshots = || applied.snapshots.iter();
-    let undone: Vec<_> = snapshots()
-        .filter_map(|snapshot| {
-            Some(Rejection { id: snapshot.name.clone(), error: snapshot.undone.clone()? })
-        })
-        .collect();
+    let (mut names, mut staged, mut undone) = (Vec::new(), Vec::new(), Vec::new());
+    for snapshot in &applied.snapshots {
+        let id = snapshot.name.clone();
+        names.push(id.clone());
+        staged.extend(snapshot.staged.then(|| id.clone()));
+        undone.extend(snapshot.undone.clone().map(|error| Rejection { id, error }));
+    }
     let can_be_live = applied.unaccepted.is_empty() && undone.is_empty();
     if !can_be_live {
         options.min_proxies = 0;
     }
-    let names = snapshots().map(|snapshot| snapshot.name.clone()).collect();
-    let staged: Vec<_> = snapshots()
-        .filter(|snapshot| snapshot.staged)
-        .map(|snapshot| snapshot.name.clone())
-        .collect();
     let mut delivery = wait_for_snapshots(app, names, &staged, revision, options).await;
     delivery.rejected.extend(undone);
     delivery.live &= can_be_live;
@@ -125,13 +120,8 @@ async fn wait_for_each(
     deadline: Instant,
 ) -> Delivery {
     let wait_for_one = |name: String| async move {
-        let wait_for = |revision| {
-            wait_for_goal(
-                app,
-                Goal { snapshot: Some(&name), revision, ..Goal::default() },
-                deadline,
-            )
-        };
+        let goal = Goal { snapshot: Some(&name), ..Goal::default() };
+        let wait_for = |revision| wait_for_goal(app, Goal { revision, ..goal }, deadline);
         let began = || Some(rollouts::read(&app.store.view(), &name).ok()??.began());
         if let Some(began) =
             staged.contains(&name).then(began).flatten().filter(|began| *began < revision)
@@ -143,9 +133,8 @@ async fn wait_for_each(
         }
         wait_for(revision).await
     };
-    let mut each = futures_util::stream::iter(snapshots)
-        .map(wait_for_one)
-        .buffer_unordered(MAX_CONCURRENT_SNAPSHOTS);
+    let snapshots = futures_util::stream::iter(snapshots);
+    let mut each = snapshots.map(wait_for_one).buffer_unordered(MAX_CONCURRENT_SNAPSHOTS);
     let mut all = Delivery::default();
     while let Some(one) = each.next().await {
         all.synced += one.synced;
@@ -173,31 +162,19 @@ async fn wait_for_goal(app: &App, goal: Goal<'_>, deadline: Instant) -> Delivery
     let min_proxies = if undone.is_empty() { goal.min_proxies } else { 0 };
     let wait = deadline.saturating_duration_since(Instant::now());
     let goal = Goal { revision, min_proxies, ..goal };
-    let Report { mut synced, pending, rejected, missing, unreachable, unknown, behind } =
-        app.fleet.delivery(goal, wait, app.readiness.blocked()).await;
-    let mut rejected: Vec<_> =
-        rejected.into_iter().map(|proxy| Rejection { id: proxy.id, error: proxy.error }).collect();
-    redact_errors(app, snapshot, &mut rejected).await;
+    let mut delivery = app.fleet.delivery(goal, wait, app.readiness.blocked()).await;
+    redact_errors(app, snapshot, &mut delivery.rejected).await;
     // The proxies of an undone rollout have accepted a later revision, which must not count as this one being live.
     for UndoneRollout { name, ending, .. } in undone {
         let error = format!("the rollout of snapshot {name:?} has ended: {}", ending.in_full());
         let id = ending.proxy.unwrap_or(name);
-        rejected.retain(|rejection| rejection.id != id);
-        rejected.push(Rejection { id, error });
+        delivery.rejected.retain(|rejection| rejection.id != id);
+        delivery.rejected.push(Rejection { id, error });
         if snapshot.is_some() {
-            synced = 0;
+            delivery.synced = 0;
         }
     }
-    Delivery {
-        synced,
-        pending,
-        rejected,
-        unreachable,
-        missing,
-        unknown,
-        behind,
-        ..Delivery::default()
-    }
+    delivery
 }
 
 /// Removes the sensitive values of each proxy's snapshot from its error.
@@ -206,11 +183,8 @@ async fn redact_errors(app: &App, snapshot: Option<&str>, rejected: &mut [Reject
     if snapshot.is_none() && !rejected.is_empty() {
         let filter = Filter { state: Some(SyncState::Rejected), ..Filter::default() };
         let found = app.fleet.proxies(filter, None, MAX_SNAPSHOT_LOOKUPS).await.proxies;
-        snapshots.extend(
-            found
-                .into_iter()
-                .filter_map(|Proxy { status, .. }| Some((status.id, status.snapshot?))),
-        );
+        let snapshot_of = |Proxy { status, .. }| Some((status.id, status.snapshot?));
+        snapshots.extend(found.into_iter().filter_map(snapshot_of));
     }
     let snapshot_of =
         |id: &String| snapshot.map(str::to_owned).or_else(|| snapshots.get(id).cloned());
@@ -224,7 +198,7 @@ async fn redact_errors(app: &App, snapshot: Option<&str>, rejected: &mut [Reject
 struct UndoneRollout {
     /// The snapshot's name.
     name: String,
-    ending: Ending,
+    ending: rollouts::Ending,
     end_revision: u64,
 }
 
@@ -238,12 +212,10 @@ async fn wait_for_rollouts(
     let view = app.store.view();
     let names: Vec<String> = match snapshot {
         Some(name) => vec![name.to_owned()],
-        None => {
-            let all = layout::records(&view, layout::ROLLOUT, None);
-            all.filter(|(_, record)| record.created >= revision)
-                .map(|(name, _)| name.to_owned())
-                .collect()
-        }
+        None => layout::records(&view, layout::ROLLOUT, None)
+            .filter(|(_, record)| record.created >= revision)
+            .map(|(name, _)| name.to_owned())
+            .collect(),
     };
     drop(view);
     let (mut undone, mut shutdown) = (Vec::new(), std::pin::pin!(app.readiness.blocked()));
@@ -256,20 +228,12 @@ async fn wait_for_rollouts(
                 break;
             }
             if !stored.rollout.phase.is_active() || is_shutting_down || Instant::now() >= deadline {
-                let end_revision = stored.released();
-                undone.extend(stored.rollout.ending.map(|ending| UndoneRollout {
-                    name,
-                    ending,
-                    end_revision,
-                }));
+                let (end_revision, ending) = (stored.released(), stored.rollout.ending);
+                undone.extend(ending.map(|ending| UndoneRollout { name, ending, end_revision }));
                 break;
             }
-            is_shutting_down = tokio::time::timeout_at(
-                deadline.min(Instant::now() + ROLLOUT_POLL_INTERVAL),
-                &mut shutdown,
-            )
-            .await
-            .is_ok();
+            let next_poll = deadline.min(Instant::now() + ROLLOUT_POLL_INTERVAL);
+            is_shutting_down = tokio::time::timeout_at(next_poll, &mut shutdown).await.is_ok();
         }
     }
     undone

@@ -18,10 +18,8 @@ pub async fn change(app: &App, caller: Caller, change: Change) -> Result<Cluster
         let event = audit_event(&change);
         if matches!(&change, Change::Remove { name } if name == app.store.name()) {
             // A removed member cannot write, so the audit entry comes first.
-            let event = event.with_message(
-                "asked of the member itself, and recorded before the outcome was known",
-            );
-            let recorded = app.catalog.audit().record(&event, &caller).await;
+            let note = "asked of the member itself, and recorded before the outcome was known";
+            let recorded = app.catalog.audit().record(&event.with_message(note), &caller).await;
             return Ok((app.store.change(change).await?, recorded));
         }
         match app.store.change(change).await? {
@@ -31,23 +29,20 @@ pub async fn change(app: &App, caller: Caller, change: Change) -> Result<Cluster
     });
     let (changed, recorded) =
         work.await.map_err(ApiError::internal)?.map_err(ApiError::MemberChange)?;
-    let warnings: Vec<_> = recorded
-        .inspect_err(|error| tracing::warn!(%error, "a change of the members is missing from the audit trail"))
-        .err()
-        .map(|error| format!("the change is made, but may be missing from the audit trail: {error}"))
-        .into_iter()
-        .collect();
+    let warnings = Vec::from_iter(recorded.err().map(|error| {
+        tracing::warn!(%error, "a change of the members is missing from the audit trail");
+        format!("the change is made, but may be missing from the audit trail: {error}")
+    }));
     let leader = if moves_leader { app.store.status().await.leader } else { None };
     Ok(ClusterChanged { changed, leader, warnings })
 }
 
 fn audit_event(change: &Change) -> Event {
     match change {
-        Change::Add { name, peer_addr, learner } => Event::named(Action::MemberAdd, Some(name))
-            .with_message(&format!(
-                "at {peer_addr}{}",
-                if *learner { ", as a learner" } else { "" }
-            )),
+        Change::Add { name, peer_addr, learner } => {
+            let message = format!("at {peer_addr}{}", if *learner { ", as a learner" } else { "" });
+            Event::named(Action::MemberAdd, Some(name)).with_message(&message)
+        }
         Change::Promote { name } => Event::named(Action::MemberPromote, Some(name)),
         Change::Remove { name } => Event::named(Action::MemberRemove, Some(name)),
         Change::Lead { name } => Event::named(Action::MemberLead, name.as_deref()),

@@ -1,8 +1,8 @@
 //! Reading the audit trail.
 
-use chancery_api::audit::{AuditEntry, AuditList, AuditParams, Trail};
+use chancery_api::audit::{AuditEntry, AuditList, AuditParams};
+use chancery_catalog::Caller;
 use chancery_catalog::audit::{self, Details, Selection};
-use chancery_catalog::{Caller, Page};
 
 use crate::api::extract::{Query, consistency, parse_cursor};
 use crate::api::reply::{Reply, rfc3339};
@@ -21,21 +21,10 @@ pub async fn list_changes(
 ) -> Reply {
     let AuditParams { trail, snapshot, identity, action, limit, after, stale } = params;
     let before = parse_cursor(after, "must be a revision")?;
-    let trail = trail.map(to_stored_trail);
     let selection = Selection { trail, snapshot, identity, action, before };
-    let Page { items, more } =
-        app.catalog.audit().list(&caller, selection, limit.0, consistency(stale)).await?;
-    let next = items.last().filter(|_| more).map(|last| last.revision.to_string());
-    let entries = items.into_iter().map(to_entry).collect();
+    let page = app.catalog.audit().list(&caller, selection, limit.0, consistency(stale)).await?;
+    let (entries, next) = page.into_reply(to_entry, |entry| entry.revision.to_string());
     format.reply_large(&app.catalog, AuditList { entries, next }).await
-}
-
-fn to_stored_trail(trail: Trail) -> audit::Trail {
-    match trail {
-        Trail::Configuration => audit::Trail::Configuration,
-        Trail::Endpoints => audit::Trail::Endpoints,
-        Trail::Administration => audit::Trail::Administration,
-    }
 }
 
 fn to_entry(entry: audit::Entry) -> AuditEntry {

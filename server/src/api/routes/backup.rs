@@ -33,13 +33,11 @@ pub async fn get_backup(app: App, caller: Caller, Query(read, _): Query<ReadPara
     let Backup { info, chunks } = app.store.backup(read.stale).await.map_err(Error::from)?;
     let (identity, revision, bytes) = (caller.name(), info.revision, info.bytes);
     tracing::info!(identity, revision, bytes, "a backup was asked for");
+    let attachment = format!("attachment; filename=\"chancery-{}-{revision}.backup\"", info.epoch);
     let headers = [
         (CONTENT_TYPE, "application/octet-stream".to_owned()),
         (CONTENT_LENGTH, bytes.to_string()),
-        (
-            CONTENT_DISPOSITION,
-            format!("attachment; filename=\"chancery-{}-{revision}.backup\"", info.epoch),
-        ),
+        (CONTENT_DISPOSITION, attachment),
     ];
     let body = Body::from_stream(chunks.inspect(move |_| {
         let _held = &permit;

@@ -12,7 +12,7 @@ use crate::api::reply::Reply;
 use crate::api::state::App;
 
 /// Find out whether a change is live
-#[utoipa::path(get, path = "/v1/snapshots/{name}/delivery", tag = "proxies", params(("name" = String, Path), DeliveryParams), responses(
+#[utoipa::path(get, path = "/v1/snapshots/{name}/delivery", tag = "proxies", params(DeliveryParams), responses(
     (status = 200, description = "Which of the snapshot's proxies have accepted it", body = Delivery),
     (status = 404, description = "No revision was given, and there is no such snapshot"),
 ))]

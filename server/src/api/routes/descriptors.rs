@@ -4,11 +4,11 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use chancery_api::common::{Deleted, ListParams, NoParams, ReadParams};
 use chancery_api::descriptors::{DescriptorsList, DescriptorsSummary, DescriptorsWritten};
-use chancery_catalog::Conditions;
+use chancery_catalog::Page;
 use chancery_catalog::descriptors::DescriptorSet;
 use utoipa::ToSchema;
 
-use crate::api::extract::{ConfigurationWrite, Path, Query, consistency};
+use crate::api::extract::{NamedWrite, Path, Query, consistency};
 use crate::api::reply::{Reply, mark_write, with_etag};
 use crate::api::state::App;
 
@@ -24,20 +24,19 @@ struct FileDescriptorSet(Vec<u8>);
 ))]
 pub async fn list_descriptors(app: App, Query(list, format): Query<ListParams>) -> Reply {
     let sets = app.catalog.descriptors().list(consistency(list.stale)).await?;
-    let mut rest =
-        sets.into_iter().filter(|set| list.after.as_ref().is_none_or(|after| set.name > *after));
+    let rest = sets.into_iter().filter(|set| Some(&set.name) > list.after.as_ref());
     let summary = |DescriptorSet { name, body, revision }| DescriptorsSummary {
         name,
         bytes: body.len(),
         revision,
     };
-    let descriptors: Vec<_> = rest.by_ref().take(list.limit.0).map(summary).collect();
-    let next = rest.next().and(descriptors.last()).map(|last| last.name.clone());
+    let (descriptors, next) =
+        Page::first(list.limit.0, rest).into_reply(summary, |set| set.name.clone());
     format.reply(&DescriptorsList { descriptors, next })
 }
 
 /// Read a descriptor set
-#[utoipa::path(get, path = "/v1/descriptors/{name}", tag = "descriptors", params(("name" = String, Path), ReadParams), responses(
+#[utoipa::path(get, path = "/v1/descriptors/{name}", tag = "descriptors", params(ReadParams), responses(
     (status = 200, description = "The set as it was written", body = FileDescriptorSet, content_type = "application/octet-stream"),
     (status = 404, description = "No such set"),
 ))]
@@ -47,27 +46,20 @@ pub async fn get_descriptors(
     Query(read, _): Query<ReadParams>,
 ) -> Reply {
     let set = app.catalog.descriptors().get(&name, consistency(read.stale)).await?;
-    Ok(with_etag(
-        ([(CONTENT_TYPE, "application/octet-stream")], set.body).into_response(),
-        set.revision,
-    ))
+    let response = ([(CONTENT_TYPE, "application/octet-stream")], set.body).into_response();
+    Ok(with_etag(response, set.revision))
 }
 
 /// Add or replace a descriptor set
-#[utoipa::path(put, path = "/v1/descriptors/{name}", tag = "descriptors", params(("name" = String, Path)),
+#[utoipa::path(put, path = "/v1/descriptors/{name}", tag = "descriptors",
     request_body(content = FileDescriptorSet, content_type = "application/octet-stream"),
     responses(
         (status = 200, description = "Written, or unchanged", body = DescriptorsWritten),
         (status = 409, description = "Stored resources could no longer be decoded"),
     ),
 )]
-pub async fn put_descriptors(
-    app: App,
-    Path(name): Path<String>,
-    Query(_, format): Query<NoParams>,
-    conditions: Conditions,
-    ConfigurationWrite(_permit, body): ConfigurationWrite,
-) -> Reply {
+pub async fn put_descriptors(app: App, write: NamedWrite<NoParams>) -> Reply {
+    let NamedWrite { name, format, conditions, body, .. } = write;
     let bytes = body.len();
     let outcome = app.catalog.descriptors().put(&name, body, conditions).await?;
     let set = DescriptorsSummary { name, bytes, revision: outcome.revision };
@@ -76,22 +68,13 @@ pub async fn put_descriptors(
 }
 
 /// Remove a descriptor set
-#[utoipa::path(delete, path = "/v1/descriptors/{name}", tag = "descriptors", params(("name" = String, Path)), responses(
+#[utoipa::path(delete, path = "/v1/descriptors/{name}", tag = "descriptors", responses(
     (status = 200, description = "Removed", body = Deleted),
     (status = 404, description = "No such set"),
     (status = 409, description = "Stored resources could no longer be decoded"),
 ))]
-pub async fn delete_descriptors(
-    app: App,
-    Path(name): Path<String>,
-    Query(_, format): Query<NoParams>,
-    conditions: Conditions,
-    _admitted: ConfigurationWrite,
-) -> Reply {
-    let outcome = app.catalog.descriptors().delete(&name, conditions).await?;
-    Ok(mark_write(
-        format.reply(&Deleted { name, revision: outcome.revision, deleted: true })?,
-        &outcome,
-        None,
-    ))
+pub async fn delete_descriptors(app: App, write: NamedWrite<NoParams>) -> Reply {
+    let outcome = app.catalog.descriptors().delete(&write.name, write.conditions).await?;
+    let deleted = Deleted { name: write.name, revision: outcome.revision, deleted: true };
+    Ok(mark_write(write.format.reply(&deleted)?, &outcome, None))
 }

@@ -12,7 +12,7 @@ use crate::api::state::App;
 /// Find out where the objects send a request
 ///
 /// The snapshot is a proxy role, such as `@gateway/infra/edge`. It need not have been compiled yet.
-#[utoipa::path(get, path = "/v1/snapshots/{name}/explain", tag = "manifests", params(("name" = String, Path), ExplainParams), responses(
+#[utoipa::path(get, path = "/v1/snapshots/{name}/explain", tag = "manifests", params(ExplainParams), responses(
     (status = 200, description = "The listener, the route that wins with its object, and the `action` taken", body = Object),
     (status = 404, description = "No object gives that role anything to serve"),
 ))]
@@ -22,17 +22,11 @@ pub async fn explain_request(
     Query(params, format): Query<ExplainParams>,
 ) -> Reply {
     let ExplainParams { url, method, header, stale } = params;
-    let role = ProxyRole::of_snapshot(&name).ok_or_else(|| Error::Invalid {
-        field: "name",
-        message: "must be @gateway/NAMESPACE/NAME, @selector/KEY=VALUE,...[@NAMESPACE] with sorted keys, or @sidecar/NAMESPACE".to_owned(),
-    })?;
-    let split = |line: &String| {
-        let (name, value) = line
-            .split_once(':')
-            .ok_or_else(|| ApiError::bad_request("header", "must be NAME: VALUE"))?;
-        Ok((name.trim().to_owned(), value.trim().to_owned()))
-    };
-    let headers = header.iter().map(split).collect::<Result<_, ApiError>>()?;
+    let form = "must be @gateway/NAMESPACE/NAME, @selector/KEY=VALUE,...[@NAMESPACE] with sorted keys, or @sidecar/NAMESPACE";
+    let role = ProxyRole::of_snapshot(&name).ok_or_else(|| Error::invalid("name", form))?;
+    let trim = |(name, value): (&str, &str)| (name.trim().to_owned(), value.trim().to_owned());
+    let headers: Option<_> = header.iter().map(|line| line.split_once(':').map(trim)).collect();
+    let headers = headers.ok_or_else(|| ApiError::bad_request("header", "must be NAME: VALUE"))?;
     let request = chancery_manifests::Request { url, method, headers };
     let explain = move |objects: &_| chancery_manifests::explain(objects, &role, &request);
     match app.catalog.manifests().with_objects(consistency(stale), explain).await? {

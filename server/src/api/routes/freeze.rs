@@ -5,7 +5,7 @@ use chancery_api::freeze::{Freeze, FreezeParams, FreezeState, FreezeWritten};
 use chancery_catalog::{Conditions, freeze};
 
 use crate::api::extract::{EndpointWrite, Query, consistency, parse_small_body};
-use crate::api::reply::{Format, Reply, mark_write, rfc3339, with_etag};
+use crate::api::reply::{Reply, mark_write, rfc3339, with_etag};
 use crate::api::state::App;
 
 /// Show whether configuration is frozen
@@ -27,13 +27,8 @@ pub async fn get_freeze(app: App, Query(read, format): Query<ReadParams>) -> Rep
 #[utoipa::path(put, path = "/v1/freeze", tag = "freeze", params(FreezeParams), responses(
     (status = 200, description = "Frozen, now or already", body = FreezeWritten),
 ))]
-pub async fn put_freeze(
-    app: App,
-    Query(params, format): Query<FreezeParams>,
-    conditions: Conditions,
-    admitted: EndpointWrite,
-) -> Reply {
-    set(app, true, params, format, conditions, admitted).await
+pub async fn put_freeze(app: App, request: FreezeWrite) -> Reply {
+    set(app, true, request).await
 }
 
 /// Lift the freeze
@@ -42,24 +37,16 @@ pub async fn put_freeze(
 #[utoipa::path(delete, path = "/v1/freeze", tag = "freeze", params(FreezeParams), responses(
     (status = 200, description = "Lifted, or there was none", body = FreezeWritten),
 ))]
-pub async fn lift_freeze(
-    app: App,
-    Query(params, format): Query<FreezeParams>,
-    conditions: Conditions,
-    admitted: EndpointWrite,
-) -> Reply {
-    set(app, false, params, format, conditions, admitted).await
+pub async fn lift_freeze(app: App, request: FreezeWrite) -> Reply {
+    set(app, false, request).await
 }
 
 /// This counts as an endpoint write, so that a freeze gets through during a flood of configuration writes.
-async fn set(
-    app: App,
-    frozen: bool,
-    FreezeParams { message, author }: FreezeParams,
-    format: Format,
-    conditions: Conditions,
-    EndpointWrite(_permit, body): EndpointWrite,
-) -> Reply {
+type FreezeWrite = (Query<FreezeParams>, Conditions, EndpointWrite);
+
+async fn set(app: App, frozen: bool, request: FreezeWrite) -> Reply {
+    let (Query(params, format), conditions, EndpointWrite(_permit, body)) = request;
+    let FreezeParams { message, author } = params;
     let NoParams {} =
         parse_small_body(&app, body, "empty, since the reason goes in ?message=").await?;
     let outcome = app.catalog.freeze().set(frozen, &author, &message, conditions).await?;

@@ -4,13 +4,11 @@ use bytes::Bytes;
 use chancery_api::common::DocumentParams;
 use chancery_api::manifests::{
     CompiledSnapshot, ListedManifest, ManifestList, ManifestListParams, ManifestWriteParams,
-    ManifestsWritten, ObjectAction, ObjectChange, ObjectCounts, UnacceptedObject,
+    ManifestsWritten,
 };
 use chancery_api::policy::Request;
-use chancery_catalog::manifests::{
-    Applied, Change, Counts, Manifest, Selection, SnapshotChange, Unaccepted,
-};
-use chancery_catalog::{Caller, Conditions, Error, Outcome, Page, WriteOptions, check_name};
+use chancery_catalog::manifests::{Applied, Change, Manifest, Selection, SnapshotChange};
+use chancery_catalog::{Caller, Conditions, Error, Outcome, WriteOptions, check_name};
 use chancery_manifests::{Kind, ObjectId, ReadOptions};
 use chancery_proto::Diff;
 use futures_util::future::join_all;
@@ -39,23 +37,18 @@ pub async fn list_manifests(
     let ManifestListParams { kind, namespace, faulty, limit, after, stale, reveal } = params;
     let reveal = check_reveal(&caller, reveal, "manifests")?;
     let kind = kind.as_deref().map(parse_kind).transpose()?;
-    let id = |path: String| {
-        ObjectId::from_path(&path)
-            .ok_or_else(|| ApiError::bad_request("after", "must be an object's id"))
-    };
+    let not_an_id = || ApiError::bad_request("after", "must be an object's id");
+    let id = |path: String| ObjectId::from_path(&path).ok_or_else(not_an_id);
     let after = after.filter(|after| !after.is_empty()).map(id).transpose()?;
     let namespace = namespace.map(|name| if name == "-" { String::new() } else { name });
     let Rejections { found: rejections, unreachable } = rejections_for(&app, kind).await?;
     let selection = Selection { kind, namespace, faulty, after };
-    let Page { items, more } = app
-        .catalog
-        .manifests()
-        .list(selection, limit.0, caller, (rejections, reveal), consistency(stale))
-        .await?;
-    let next = items.last().filter(|_| more).map(|last| last.id.path());
+    let (manifests, consistency) = (app.catalog.manifests(), consistency(stale));
+    let page =
+        manifests.list(selection, limit.0, caller, (rejections, reveal), consistency).await?;
     let listed =
         |Manifest { id, faults, json, .. }| ListedManifest { id: id.path(), faults, object: json };
-    let manifests = items.into_iter().map(listed).collect();
+    let (manifests, next) = page.into_reply(listed, |manifest| manifest.id.path());
     format.reply_large(&app.catalog, ManifestList { manifests, unreachable, next }).await
 }
 
@@ -64,7 +57,6 @@ pub async fn list_manifests(
     params(
         ("kind" = String, Path, description = "In lower case: `httproute`, `gateway`, `istio-gateway` and so on"),
         ("namespace" = String, Path, description = "`-` for a kind that has none"),
-        ("name" = String, Path),
         DocumentParams,
     ),
     responses(
@@ -81,11 +73,9 @@ pub async fn get_manifest(
     let id = parse_object_id(path)?;
     let reveal = check_reveal(&caller, read.reveal, &id.path())?;
     let rejections = rejections_for(&app, Some(id.kind)).await?.found;
-    let Manifest { json, revision, .. } = app
-        .catalog
-        .manifests()
-        .get(id, &caller, rejections, reveal, consistency(read.stale))
-        .await?;
+    let (manifests, consistency) = (app.catalog.manifests(), consistency(read.stale));
+    let Manifest { json, revision, .. } =
+        manifests.get(id, &caller, rejections, reveal, consistency).await?;
     Ok(with_etag(format.reply_large(&app.catalog, json).await?, revision))
 }
 
@@ -93,63 +83,40 @@ pub async fn get_manifest(
 ///
 /// `If-Match` and `If-None-Match` must hold for each object of the body.
 #[utoipa::path(post, path = "/v1/manifests", tag = "manifests", params(ManifestWriteParams),
-    request_body(
-        description = "Kubernetes objects: a YAML stream, or a `List`",
-        content((Object = "application/yaml"), (Object = "application/json")),
-    ),
+    request_body(content = Object, content_type = "application/yaml",
+        description = "Kubernetes objects: a YAML stream, or a `List`"),
     responses(
         (status = 200, description = "Applied, unchanged, or a dry run", body = ManifestsWritten),
         (status = 409, description = "Stopped by a freeze, or by a rollout of a snapshot that it would change"),
     ),
 )]
-pub async fn apply_manifests(
-    app: App,
-    Query(params, format): Query<ManifestWriteParams>,
-    conditions: Conditions,
-    ManifestWrite(permit, body): ManifestWrite,
-) -> Reply {
-    let options = write_options(&params, conditions)?;
-    let result = write_file(&app, (permit, body), read_options(&params, false), options).await?;
-    reply_to_write(app, result, params, format).await
+pub async fn apply_manifests(app: App, request: WriteRequest) -> Reply {
+    write_file(app, request, false).await
 }
 
 /// Delete the objects that a file holds, atomically
 #[utoipa::path(post, path = "/v1/manifests/delete", tag = "manifests", params(ManifestWriteParams),
-    request_body(
-        description = "Kubernetes objects, as for an apply. Those that are not stored are skipped with a warning",
-        content((Object = "application/yaml"), (Object = "application/json")),
-    ),
+    request_body(content = Object, content_type = "application/yaml",
+        description = "Kubernetes objects, as for an apply. Those that are not stored are skipped with a warning"),
     responses(
         (status = 200, description = "Deleted, or a dry run", body = ManifestsWritten),
         (status = 409, description = "Stopped by a freeze, or by a rollout of a snapshot that it would change"),
     ),
 )]
-pub async fn delete_manifests(
-    app: App,
-    Query(params, format): Query<ManifestWriteParams>,
-    conditions: Conditions,
-    ManifestWrite(permit, body): ManifestWrite,
-) -> Reply {
-    let options = write_options(&params, conditions)?;
-    let result = write_file(&app, (permit, body), read_options(&params, true), options).await?;
-    reply_to_write(app, result, params, format).await
+pub async fn delete_manifests(app: App, request: WriteRequest) -> Reply {
+    write_file(app, request, true).await
 }
 
 /// Delete one object
-#[utoipa::path(delete, path = "/v1/manifests/{kind}/{namespace}/{name}", tag = "manifests",
-    params(("kind" = String, Path), ("namespace" = String, Path), ("name" = String, Path), ManifestWriteParams),
-    responses(
-        (status = 200, description = "Deleted, or a dry run", body = ManifestsWritten),
-        (status = 404, description = "No such object"),
-        (status = 409, description = "Stopped by a freeze, or by a rollout of a snapshot that it would change"),
-    ),
-)]
+#[utoipa::path(delete, path = "/v1/manifests/{kind}/{namespace}/{name}", tag = "manifests", params(ManifestWriteParams), responses(
+    (status = 200, description = "Deleted, or a dry run", body = ManifestsWritten),
+    (status = 404, description = "No such object"),
+    (status = 409, description = "Stopped by a freeze, or by a rollout of a snapshot that it would change"),
+))]
 pub async fn delete_manifest(
     app: App,
     Path(path): Path<(String, String, String)>,
-    Query(params, format): Query<ManifestWriteParams>,
-    conditions: Conditions,
-    ManifestWrite(permit, _): ManifestWrite,
+    (Query(params, format), conditions, ManifestWrite(permit, _)): WriteRequest,
 ) -> Reply {
     let options = write_options(&params, conditions)?;
     let change = Change::Delete(parse_object_id(path)?);
@@ -173,9 +140,8 @@ fn parse_object_id((kind, namespace, name): (String, String, String)) -> Result<
 }
 
 fn parse_kind(label: &str) -> Result<Kind, Error> {
-    Kind::from_label(label).ok_or_else(|| Error::Invalid {
-        field: "kind",
-        message: format!("must be one of: {}", Kind::ALL.map(Kind::label).join(", ")),
+    Kind::from_label(label).ok_or_else(|| {
+        Error::invalid("kind", format!("must be one of: {}", Kind::ALL.map(Kind::label).join(", ")))
     })
 }
 
@@ -204,23 +170,22 @@ fn write_options(
     })
 }
 
-fn read_options(params: &ManifestWriteParams, for_deletion: bool) -> ReadOptions<'_> {
-    let namespace = params.namespace.as_deref().unwrap_or("default");
-    ReadOptions { namespace, skip_kinds: &params.skip_kind, for_deletion }
-}
+type WriteRequest = (Query<ManifestWriteParams>, Conditions, ManifestWrite);
 
-async fn write_file(
-    app: &App,
-    (permit, body): (WritePermit, Bytes),
-    reading: ReadOptions<'_>,
-    options: WriteOptions,
-) -> Result<(Outcome, bool), ApiError> {
-    let change = if reading.for_deletion { Change::DeleteAll } else { Change::Apply };
+async fn write_file(app: App, request: WriteRequest, for_deletion: bool) -> Reply {
+    let (Query(params, format), conditions, ManifestWrite(permit, body)) = request;
+    let options = write_options(&params, conditions)?;
+    let namespace = params.namespace.as_deref().unwrap_or("default");
+    let reading = ReadOptions { namespace, skip_kinds: &params.skip_kind, for_deletion };
+    let change = if for_deletion { Change::DeleteAll } else { Change::Apply };
     let work = async {
         let batch = app.catalog.manifests().parse(body.clone(), reading).await?;
-        write(app, change(batch), permit, &body, options).await
+        write(&app, change(batch), permit, &body, options).await
     };
-    app.catalog.manifests().with_write_memory(&body, work).await
+    let result = app.catalog.manifests().with_write_memory(&body, work).await?;
+    // The body must not stay in memory during a wait for delivery.
+    drop(body);
+    reply_to_write(app, result, params, format).await
 }
 
 /// Also returns whether the change concerns only workloads.
@@ -272,12 +237,9 @@ async fn reply_to_write(
         revision: outcome.revision,
         changed: outcome.changed,
         warnings: std::mem::take(&mut outcome.warnings),
-        counts: to_counts(counts),
-        objects: objects.into_iter().map(to_object_change).collect(),
-        unaccepted: unaccepted
-            .into_iter()
-            .map(|Unaccepted { id, reason }| UnacceptedObject { id, reason })
-            .collect(),
+        counts,
+        objects,
+        unaccepted,
         snapshots,
         endpoints,
         dry_run: params.dry_run.then_some(true),
@@ -286,21 +248,4 @@ async fn reply_to_write(
     };
     let response = format.reply_sized(is_large, &app.catalog, body).await?;
     Ok(mark_write(response, &outcome, Some(params.author)))
-}
-
-fn to_counts(Counts { created, changed, deleted, unchanged, absent }: Counts) -> ObjectCounts {
-    ObjectCounts { created, changed, deleted, unchanged, absent }
-}
-
-fn to_object_change(change: chancery_catalog::manifests::ObjectChange) -> ObjectChange {
-    use chancery_catalog::manifests::Action;
-    let action = match change.action {
-        Action::Created => ObjectAction::Created,
-        Action::Changed => ObjectAction::Changed,
-        Action::Deleted => ObjectAction::Deleted,
-        Action::Unchanged => ObjectAction::Unchanged,
-        Action::Absent => ObjectAction::Absent,
-    };
-    let fields = change.fields.into_iter().flat_map(serde_json::from_value).collect();
-    ObjectChange { id: change.id, action, fields }
 }

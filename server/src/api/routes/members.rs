@@ -4,10 +4,12 @@ use chancery_api::cluster::{ClusterChanged, ClusterSettings, NewLeader, NewMembe
 use chancery_api::common::NoParams;
 use chancery_catalog::{Caller, Outcome};
 use chancery_store::Change;
+use serde::de::DeserializeOwned;
 
+use crate::api::error::ApiError;
 use crate::api::extract::{ConfigurationWrite, Path, Query, parse_small_body};
 use crate::api::operations::membership;
-use crate::api::reply::{Format, Reply, mark_write};
+use crate::api::reply::{Reply, mark_write};
 use crate::api::state::App;
 
 /// Add a member that has not started yet
@@ -17,47 +19,30 @@ use crate::api::state::App;
     (status = 200, description = "Added, or there already", body = ClusterChanged),
     (status = 409, description = "The name or the address is another member's"),
 ))]
-pub async fn add_member(
-    app: App,
-    caller: Caller,
-    Query(_, format): Query<NoParams>,
-    ConfigurationWrite(_permit, body): ConfigurationWrite,
-) -> Reply {
-    let NewMember { name, peer_addr, learner } =
-        parse_small_body(&app, body, r#"{"name": NAME, "peer_addr": "HOST:PORT"}"#).await?;
-    apply(app, caller, format, Change::Add { name, peer_addr, learner }).await
+pub async fn add_member(app: App, request: ChangeRequest) -> Reply {
+    let form = r#"{"name": NAME, "peer_addr": "HOST:PORT"}"#;
+    let NewMember { name, peer_addr, learner } = parse_body(&app, &request, form).await?;
+    apply(app, request, Change::Add { name, peer_addr, learner }).await
 }
 
 /// Give a learner a vote
-#[utoipa::path(post, path = "/v1/members/{name}/promote", tag = "cluster", params(("name" = String, Path)), responses(
+#[utoipa::path(post, path = "/v1/members/{name}/promote", tag = "cluster", responses(
     (status = 200, description = "It is a voter", body = ClusterChanged),
     (status = 404, description = "No such member"),
     (status = 409, description = "It has not caught up, or the change would lose the quorum"),
 ))]
-pub async fn promote_member(
-    app: App,
-    caller: Caller,
-    Path(name): Path<String>,
-    Query(_, format): Query<NoParams>,
-    _admitted: ConfigurationWrite,
-) -> Reply {
-    apply(app, caller, format, Change::Promote { name }).await
+pub async fn promote_member(app: App, Path(name): Path<String>, request: ChangeRequest) -> Reply {
+    apply(app, request, Change::Promote { name }).await
 }
 
 /// Remove a member, which then stops
-#[utoipa::path(delete, path = "/v1/members/{name}", tag = "cluster", params(("name" = String, Path)), responses(
+#[utoipa::path(delete, path = "/v1/members/{name}", tag = "cluster", responses(
     (status = 200, description = "Removed", body = ClusterChanged),
     (status = 404, description = "No such member"),
     (status = 409, description = "The change would lose the quorum"),
 ))]
-pub async fn remove_member(
-    app: App,
-    caller: Caller,
-    Path(name): Path<String>,
-    Query(_, format): Query<NoParams>,
-    _admitted: ConfigurationWrite,
-) -> Reply {
-    apply(app, caller, format, Change::Remove { name }).await
+pub async fn remove_member(app: App, Path(name): Path<String>, request: ChangeRequest) -> Reply {
+    apply(app, request, Change::Remove { name }).await
 }
 
 /// Hand leadership to another voter
@@ -66,14 +51,9 @@ pub async fn remove_member(
     (status = 404, description = "No such member"),
     (status = 409, description = "It is not healthy enough to lead, or lies outside the preferred region"),
 ))]
-pub async fn move_leader(
-    app: App,
-    caller: Caller,
-    Query(_, format): Query<NoParams>,
-    ConfigurationWrite(_permit, body): ConfigurationWrite,
-) -> Reply {
-    let NewLeader { name } = parse_small_body(&app, body, r#"{"name": NAME}"#).await?;
-    apply(app, caller, format, Change::Lead { name }).await
+pub async fn move_leader(app: App, request: ChangeRequest) -> Reply {
+    let NewLeader { name } = parse_body(&app, &request, r#"{"name": NAME}"#).await?;
+    apply(app, request, Change::Lead { name }).await
 }
 
 /// Set or clear the region in which the leader is kept
@@ -81,23 +61,26 @@ pub async fn move_leader(
     (status = 200, description = "Set, or unchanged", body = ClusterChanged),
     (status = 409, description = "The change is not possible in the cluster's current state"),
 ))]
-pub async fn patch_cluster(
-    app: App,
-    caller: Caller,
-    Query(_, format): Query<NoParams>,
-    ConfigurationWrite(_permit, body): ConfigurationWrite,
-) -> Reply {
+pub async fn patch_cluster(app: App, request: ChangeRequest) -> Reply {
     let ClusterSettings { preferred_region } =
-        parse_small_body(&app, body, r#"{"preferred_region": REGION or null}"#).await?;
-    apply(app, caller, format, Change::PreferRegion(preferred_region)).await
+        parse_body(&app, &request, r#"{"preferred_region": REGION or null}"#).await?;
+    apply(app, request, Change::PreferRegion(preferred_region)).await
 }
 
-async fn apply(app: App, caller: Caller, format: Format, change: Change) -> Reply {
+type ChangeRequest = (Caller, Query<NoParams>, ConfigurationWrite);
+
+async fn parse_body<T: DeserializeOwned>(
+    app: &App,
+    (.., ConfigurationWrite(_, body)): &ChangeRequest,
+    form: &str,
+) -> Result<T, ApiError> {
+    parse_small_body(app, body.clone(), form).await
+}
+
+async fn apply(app: App, request: ChangeRequest, change: Change) -> Reply {
+    let (caller, Query(_, format), _admitted) = request;
     let body = membership::change(&app, caller, change).await?;
-    let outcome = Outcome {
-        revision: app.store.view().revision,
-        changed: body.changed,
-        ..Outcome::default()
-    };
+    let (revision, changed) = (app.store.view().revision, body.changed);
+    let outcome = Outcome { revision, changed, ..Outcome::default() };
     Ok(mark_write(format.reply(&body)?, &outcome, None))
 }

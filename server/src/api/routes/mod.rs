@@ -22,6 +22,7 @@ use std::sync::LazyLock;
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -30,15 +31,20 @@ use crate::api::state::App;
 
 /// Every route. Its method and path come from the handler's OpenAPI attribute, so no route is undocumented.
 pub fn all() -> OpenApiRouter<App> {
-    OpenApiRouter::with_openapi(openapi::base())
+    let endpoints_list = routes!(endpoints::list_endpoints);
+    let endpoints = routes!(
+        endpoints::get_endpoints,
+        endpoints::put_endpoints,
+        endpoints::patch_endpoints,
+        endpoints::delete_endpoints
+    );
+    OpenApiRouter::with_openapi(openapi::Base::openapi())
         .routes(routes!(snapshots::list_snapshots))
-        .routes(routes!(snapshots::get_snapshot))
+        .routes(routes!(snapshots::get_snapshot, snapshots::put_snapshot))
+        .routes(routes!(snapshots::patch_snapshot, snapshots::delete_snapshot))
         .routes(routes!(versions::list_versions))
         .routes(routes!(snapshots::get_version))
         .routes(routes!(versions::diff_versions))
-        .routes(routes!(snapshots::put_snapshot))
-        .routes(routes!(snapshots::patch_snapshot))
-        .routes(routes!(snapshots::delete_snapshot))
         .routes(routes!(snapshots::list_deleted))
         .routes(routes!(snapshots::undelete))
         .routes(routes!(snapshots::roll_back))
@@ -51,47 +57,33 @@ pub fn all() -> OpenApiRouter<App> {
         .routes(routes!(rollout_policies::get_rollout_policy))
         .routes(routes!(rollout_policies::put_rollout_policy))
         .routes(routes!(rollout_policies::delete_rollout_policy))
-        .routes(routes!(endpoints::list_endpoints))
-        .routes(routes!(endpoints::get_endpoints))
-        .routes(routes!(endpoints::put_endpoints))
-        .routes(routes!(endpoints::patch_endpoints))
-        .routes(routes!(endpoints::delete_endpoints))
-        .routes(routes!(endpoints::list_shared_endpoints))
-        .routes(routes!(endpoints::get_shared_endpoints))
-        .routes(routes!(endpoints::put_shared_endpoints))
-        .routes(routes!(endpoints::patch_shared_endpoints))
-        .routes(routes!(endpoints::delete_shared_endpoints))
-        .routes(routes!(manifests::list_manifests))
-        .routes(routes!(manifests::get_manifest))
+        .routes(endpoints_list.clone())
+        .routes(endpoints.clone())
+        .routes(endpoints::shared(endpoints_list))
+        .routes(endpoints::shared(endpoints))
+        .routes(routes!(manifests::list_manifests, manifests::apply_manifests))
+        .routes(routes!(manifests::get_manifest, manifests::delete_manifest))
         .routes(routes!(delivery::get_manifests_delivery))
         .routes(routes!(explain::explain_request))
-        .routes(routes!(manifests::apply_manifests))
         .routes(routes!(manifests::delete_manifests))
-        .routes(routes!(manifests::delete_manifest))
         .routes(routes!(descriptors::list_descriptors))
         .routes(routes!(descriptors::get_descriptors))
-        .routes(routes!(descriptors::put_descriptors))
-        .routes(routes!(descriptors::delete_descriptors))
+        .routes(routes!(descriptors::put_descriptors, descriptors::delete_descriptors))
         .routes(routes!(proxies::list_proxies))
         .routes(routes!(delivery::get_delivery))
         .routes(routes!(proxies::count_proxies))
         .routes(routes!(tokens::get_identity))
-        .routes(routes!(tokens::list_tokens))
-        .routes(routes!(tokens::create_token))
+        .routes(routes!(tokens::list_tokens, tokens::create_token))
         .routes(routes!(tokens::revoke_token))
         .routes(routes!(audit::list_changes))
-        .routes(routes!(freeze::get_freeze))
-        .routes(routes!(freeze::put_freeze))
-        .routes(routes!(freeze::lift_freeze))
-        .routes(routes!(cluster::get_cluster))
+        .routes(routes!(freeze::get_freeze, freeze::put_freeze, freeze::lift_freeze))
+        .routes(routes!(cluster::get_cluster, members::patch_cluster))
         .routes(routes!(cluster::get_state_hash))
         .routes(routes!(cluster::get_latency))
-        .routes(routes!(cluster::list_members))
-        .routes(routes!(members::add_member))
+        .routes(routes!(cluster::list_members, members::add_member))
         .routes(routes!(members::promote_member))
         .routes(routes!(members::remove_member))
         .routes(routes!(members::move_leader))
-        .routes(routes!(members::patch_cluster))
         .routes(routes!(backup::get_backup))
         .routes(routes!(status::index))
         .routes(routes!(status::livez))

@@ -1,9 +1,7 @@
 //! The proxies of all replicas, as a list and as counts.
 
-use std::collections::BTreeMap;
-
 use chancery_api::proxies::{
-    Counts, Proxy, ProxyCountParams, ProxyCounts, ProxyList, ProxyListParams, SyncState, TypeState,
+    Proxy, ProxyCountParams, ProxyCounts, ProxyList, ProxyListParams, SyncState, TypeState,
 };
 use chancery_catalog::Caller;
 use chancery_xds as xds;
@@ -13,7 +11,7 @@ use crate::api::error::ApiError;
 use crate::api::extract::Query;
 use crate::api::reply::{Reply, rfc3339};
 use crate::api::state::App;
-use crate::fleet::{self, Census, Filter, Listing, Search};
+use crate::fleet::{self, Filter, Listing, Search};
 
 /// List the proxies of all replicas, by id
 #[utoipa::path(get, path = "/v1/proxies", tag = "proxies", params(ProxyListParams), responses(
@@ -27,7 +25,8 @@ pub async fn list_proxies(
     let ProxyListParams { snapshot, state, region, replica, id, limit, after, reveal, .. } = params;
     let search = parse_search(params.search)?;
     let reveal = check_reveal(&caller, reveal, "the proxies' errors")?;
-    let (state, scope) = (state.map(to_xds_state), caller.scope().clone());
+    let state = xds::SyncState::ALL.into_iter().find(|known| Some(to_state(*known)) == state);
+    let scope = caller.scope().clone();
     let filter = Filter { snapshot, state, region, replica, id_prefix: id, search, scope };
     let Listing { proxies, unreachable, next } = app.fleet.proxies(filter, after, limit.0).await;
     let mut proxies: Vec<_> = proxies.into_iter().map(to_proxy).collect();
@@ -49,18 +48,8 @@ pub async fn count_proxies(
     let ProxyCountParams { snapshot, region, replica, search, .. } = params;
     let (search, scope) = (parse_search(search)?, caller.scope().clone());
     let filter = Filter { snapshot, region, replica, search, scope, ..Filter::default() };
-    let Census { all, snapshots, versions, regions, replicas, unreachable } =
-        app.fleet.census(filter).await;
-    let is_large = snapshots.len() + regions.len() > 100;
-    let body = ProxyCounts {
-        all: to_counts(all),
-        snapshots: to_groups(snapshots),
-        versions: to_groups(versions),
-        regions: to_groups(regions),
-        replicas: to_groups(replicas),
-        unreachable: unreachable.keys().cloned().collect(),
-        last_had: unreachable,
-    };
+    let body = app.fleet.census(filter).await;
+    let is_large = body.snapshots.len() + body.regions.len() > 100;
     format.reply_sized(is_large, &app.catalog, body).await
 }
 
@@ -106,27 +95,4 @@ fn to_state(state: xds::SyncState) -> SyncState {
         xds::SyncState::Rejected => SyncState::Rejected,
         xds::SyncState::Waiting => SyncState::Waiting,
     }
-}
-
-fn to_xds_state(state: SyncState) -> xds::SyncState {
-    match state {
-        SyncState::Synced => xds::SyncState::Synced,
-        SyncState::Pending => xds::SyncState::Pending,
-        SyncState::Rejected => xds::SyncState::Rejected,
-        SyncState::Waiting => xds::SyncState::Waiting,
-    }
-}
-
-fn to_counts(counts: fleet::Counts) -> Counts {
-    Counts {
-        synced: counts[xds::SyncState::Synced as usize],
-        pending: counts[xds::SyncState::Pending as usize],
-        rejected: counts[xds::SyncState::Rejected as usize],
-        waiting: counts[xds::SyncState::Waiting as usize],
-        unknown: counts[fleet::UNKNOWN],
-    }
-}
-
-fn to_groups<K: ToString>(groups: BTreeMap<K, fleet::Counts>) -> BTreeMap<String, Counts> {
-    groups.into_iter().map(|(key, counts)| (key.to_string(), to_counts(counts))).collect()
 }

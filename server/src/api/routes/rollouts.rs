@@ -3,16 +3,15 @@
 use chancery_api::common::ReadParams;
 use chancery_api::policy::Wave;
 use chancery_api::rollouts::{
-    Rollout, RolloutCommandParams, RolloutList, RolloutListParams, RolloutState, RolloutTraffic,
-    RolloutWave, WaveState,
+    Rollout, RolloutCommandParams, RolloutList, RolloutListParams, RolloutTraffic, RolloutWave,
+    WaveState,
 };
-use chancery_catalog::rollouts::Command;
-use chancery_catalog::rollouts::{Opened, Phase, Verdict};
-use chancery_catalog::{Caller, Conditions, Page, WriteOptions, rollouts};
+use chancery_catalog::rollouts::{Command, Opened, Verdict};
+use chancery_catalog::{Caller, Conditions, WriteOptions, rollouts};
 
 use crate::api::error::ApiError;
 use crate::api::extract::{Path, Query, consistency};
-use crate::api::reply::{Format, Reply, mark_write, rfc3339, with_etag};
+use crate::api::reply::{Reply, mark_write, rfc3339, with_etag};
 use crate::api::state::App;
 use crate::fleet::Progress;
 
@@ -27,19 +26,16 @@ pub async fn list_rollouts(
     caller: Caller,
     Query(list, format): Query<RolloutListParams>,
 ) -> Reply {
-    let (after, consistency) = (list.after.as_deref(), consistency(list.stale));
-    let Page { items, more } = app
-        .catalog
-        .rollouts()
-        .list(caller.scope(), list.state.map(to_phase), after, list.limit.0, consistency)
-        .await?;
-    let next = items.last().filter(|_| more).map(|(name, _)| name.clone());
-    let rollouts = items.into_iter().map(|(name, rollout)| to_rollout(name, rollout, None));
-    format.reply_large(&app.catalog, RolloutList { rollouts: rollouts.collect(), next }).await
+    let (rollouts, after) = (app.catalog.rollouts(), list.after.as_deref());
+    let consistency = consistency(list.stale);
+    let page = rollouts.list(caller.scope(), list.state, after, list.limit.0, consistency).await?;
+    let row = |(name, rollout)| to_rollout(name, rollout, None);
+    let (rollouts, next) = page.into_reply(row, |(name, _)| name.clone());
+    format.reply_large(&app.catalog, RolloutList { rollouts, next }).await
 }
 
 /// Read a snapshot's latest rollout
-#[utoipa::path(get, path = "/v1/snapshots/{name}/rollout", tag = "rollouts", params(("name" = String, Path), ReadParams), responses(
+#[utoipa::path(get, path = "/v1/snapshots/{name}/rollout", tag = "rollouts", params(ReadParams), responses(
     (status = 200, description = "The rollout; its ETag is the version that it releases", body = Rollout),
     (status = 404, description = "No such snapshot, or it has had no rollout"),
 ))]
@@ -57,18 +53,13 @@ pub async fn get_rollout(
 macro_rules! command_handler {
     ($(#[$doc:meta])* $handler:ident, $path:tt, $command:expr) => {
         $(#[$doc])*
-        #[utoipa::path(post, path = $path, tag = "rollouts", params(("name" = String, Path), RolloutCommandParams), responses(
+        #[utoipa::path(post, path = $path, tag = "rollouts", params(RolloutCommandParams), responses(
             (status = 200, description = "The rollout after the command", body = Rollout),
             (status = 404, description = "No such snapshot, or it has had no rollout"),
             (status = 409, description = "The rollout has ended, or a freeze stops this"),
         ))]
-        pub async fn $handler(
-            app: App,
-            Path(name): Path<String>,
-            Query(params, format): Query<RolloutCommandParams>,
-            conditions: Conditions,
-        ) -> Reply {
-            run_command(&app, name, $command, params, format, conditions).await
+        pub async fn $handler(app: App, request: CommandRequest) -> Reply {
+            run_command(&app, $command, request).await
         }
     };
 }
@@ -90,14 +81,11 @@ command_handler!(
     abort_rollout, "/v1/snapshots/{name}/rollout/abort", Command::Abort
 );
 
-async fn run_command(
-    app: &App,
-    name: String,
-    command: Command,
-    RolloutCommandParams { message, author, next, if_revision }: RolloutCommandParams,
-    format: Format,
-    conditions: Conditions,
-) -> Reply {
+type CommandRequest = (Path<String>, Query<RolloutCommandParams>, Conditions);
+
+async fn run_command(app: &App, command: Command, request: CommandRequest) -> Reply {
+    let (Path(name), Query(params, format), conditions) = request;
+    let RolloutCommandParams { message, author, next, if_revision } = params;
     let command = match (command, next) {
         (Command::Promote, true) => Command::PromoteWave,
         (_, true) => return Err(ApiError::bad_request("next", "goes only with promote")),
@@ -119,7 +107,7 @@ async fn with_progress(
 ) -> Rollout {
     let mut progress = None;
     if rollout.phase.is_active() {
-        progress = app.fleet.rollout_progress(&name, rollout.version, rollout.waves.len()).await;
+        progress = app.fleet.rollouts.progress(&name, rollout.version, rollout.waves.len()).await;
     }
     to_rollout(name, (rollout, revision), progress)
 }
@@ -143,7 +131,7 @@ fn to_rollout(
     let ending = rollout.ending.as_ref();
     Rollout {
         name,
-        state: to_state(rollout.phase),
+        state: rollout.phase,
         version: rollout.version,
         last_good_version: rollout.last_good.version,
         revision,
@@ -190,25 +178,5 @@ fn to_wave(wave: &Wave, opened: Option<&Opened>, progress: Option<&Progress>) ->
         sample: opened.map(|opened| opened.sample.clone()).unwrap_or_default(),
         opened: opened.map(|opened| rfc3339(opened.time_ms)),
         traffic: counts.requests.map(|(successes, errors)| RolloutTraffic { successes, errors }),
-    }
-}
-
-pub fn to_state(phase: Phase) -> RolloutState {
-    match phase {
-        Phase::Running => RolloutState::Running,
-        Phase::Paused => RolloutState::Paused,
-        Phase::Completed => RolloutState::Completed,
-        Phase::Reverted => RolloutState::Reverted,
-        Phase::Aborted => RolloutState::Aborted,
-    }
-}
-
-fn to_phase(state: RolloutState) -> Phase {
-    match state {
-        RolloutState::Running => Phase::Running,
-        RolloutState::Paused => Phase::Paused,
-        RolloutState::Completed => Phase::Completed,
-        RolloutState::Reverted => Phase::Reverted,
-        RolloutState::Aborted => Phase::Aborted,
     }
 }

@@ -9,13 +9,12 @@ use chancery_api::snapshots::{
 };
 use chancery_catalog::deleted::{self, Deletion};
 use chancery_catalog::freeze::Freeze;
-use chancery_catalog::{Caller, Conditions, Outcome, Page, WriteOptions, snapshots};
+use chancery_catalog::{Caller, Outcome, WriteOptions, snapshots};
 
-use super::rollouts::{self, rollout_of_version};
+use super::rollouts::rollout_of_version;
 use super::versions::{to_listed_version, to_version};
 use crate::api::auth::permissions::check_reveal;
-use crate::api::error::ApiError;
-use crate::api::extract::{ConfigurationWrite, Path, Query, consistency, parse_small_body};
+use crate::api::extract::{NamedWrite, Path, Query, consistency, parse_small_body};
 use crate::api::operations::delivery::{self, WaitOptions};
 use crate::api::reply::{Format, Reply, mark_write, rfc3339, with_etag};
 use crate::api::state::App;
@@ -29,24 +28,21 @@ pub async fn list_snapshots(
     caller: Caller,
     Query(list, format): Query<ListParams>,
 ) -> Reply {
-    let Page { items, more } = app
-        .catalog
-        .snapshots()
-        .list(caller.scope(), list.after.as_deref(), list.limit.0, consistency(list.stale))
-        .await?;
-    let next = items.last().filter(|_| more).map(|last| last.name.clone());
+    let (after, consistency) = (list.after.as_deref(), consistency(list.stale));
+    let page =
+        app.catalog.snapshots().list(caller.scope(), after, list.limit.0, consistency).await?;
     let summary = |snapshot: snapshots::Snapshot| SnapshotSummary {
         resources: snapshot.resource_count(),
-        rollout: snapshot.rollout().map(rollouts::to_state),
+        rollout: snapshot.rollout(),
         version: to_listed_version((snapshot.info.clone(), snapshot.rejected())),
         name: snapshot.name,
     };
-    let snapshots = items.into_iter().map(summary).collect();
+    let (snapshots, next) = page.into_reply(summary, |snapshot| snapshot.name.clone());
     format.reply_large(&app.catalog, SnapshotList { snapshots, next }).await
 }
 
 /// Read a snapshot's current version
-#[utoipa::path(get, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path), DocumentParams), responses(
+#[utoipa::path(get, path = "/v1/snapshots/{name}", tag = "snapshots", params(DocumentParams), responses(
     (status = 200, description = "The snapshot; its ETag is the version", body = Snapshot),
     (status = 404, description = "No such snapshot"),
     (status = 409, description = "A descriptor set that it needs is missing"),
@@ -56,14 +52,14 @@ pub async fn get_snapshot(
     app: App,
     caller: Caller,
     Path(name): Path<String>,
-    Query(read, format): Query<DocumentParams>,
+    query: Query<DocumentParams>,
 ) -> Reply {
-    read_snapshot(&app, &caller, &name, None, read, format).await
+    read_snapshot(&app, &caller, &name, None, query).await
 }
 
 /// Read one version of a snapshot
 #[utoipa::path(get, path = "/v1/snapshots/{name}/versions/{version}", tag = "snapshots",
-    params(("name" = String, Path), ("version" = u64, Path), DocumentParams),
+    params(("version" = u64, Path), DocumentParams),
     responses(
         (status = 200, description = "The snapshot as it was", body = Snapshot),
         (status = 404, description = "No such snapshot, or the version is not in its history"),
@@ -75,9 +71,9 @@ pub async fn get_version(
     app: App,
     caller: Caller,
     Path((name, version)): Path<(String, u64)>,
-    Query(read, format): Query<DocumentParams>,
+    query: Query<DocumentParams>,
 ) -> Reply {
-    read_snapshot(&app, &caller, &name, Some(version), read, format).await
+    read_snapshot(&app, &caller, &name, Some(version), query).await
 }
 
 async fn read_snapshot(
@@ -85,8 +81,7 @@ async fn read_snapshot(
     caller: &Caller,
     name: &str,
     version: Option<u64>,
-    read: DocumentParams,
-    format: Format,
+    Query(read, format): Query<DocumentParams>,
 ) -> Reply {
     let reveal = check_reveal(caller, read.reveal, name)?;
     let (catalog, limit) = (app.catalog.clone(), app.store.memory_bytes() as usize / 8);
@@ -106,70 +101,40 @@ async fn read_snapshot(
         let snapshot = app.catalog.snapshots().get(name, version, consistency(read.stale)).await?;
         app.catalog.runner().blocking_read(move || render(snapshot)).await?
     };
-    app.catalog
-        .runner()
-        .with_read_memory(app.catalog.snapshots().read_cost(name, version), work)
-        .await
+    let cost = app.catalog.snapshots().read_cost(name, version);
+    app.catalog.runner().with_read_memory(cost, work).await
 }
 
 /// Replace or create a snapshot
-#[utoipa::path(put, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path), SnapshotWriteParams),
-    request_body(
-        description = "An Envoy bootstrap with `static_resources`, or a `resources` list whose items carry `@type`",
-        content((Object = "application/yaml"), (Object = "application/json")),
-    ),
+#[utoipa::path(put, path = "/v1/snapshots/{name}", tag = "snapshots", params(SnapshotWriteParams),
+    request_body(content = Object, content_type = "application/yaml",
+        description = "An Envoy bootstrap with `static_resources`, or a `resources` list whose items carry `@type`"),
     responses(
         (status = 200, description = "Replaced, unchanged, or a dry run", body = SnapshotWritten),
         (status = 201, description = "Created", body = SnapshotWritten),
         (status = 409, description = "Stopped by a guard, which `force` passes, or by a rollout that is under way"),
     ),
 )]
-pub async fn put_snapshot(
-    app: App,
-    Path(name): Path<String>,
-    Query(params, format): Query<SnapshotWriteParams>,
-    conditions: Conditions,
-    ConfigurationWrite(permit, body): ConfigurationWrite,
-) -> Reply {
-    let outcome = app
-        .catalog
-        .snapshots()
-        .put(&name, body, write_options(&params, &name, conditions)?)
-        .await?;
-    drop(permit);
-    reply_to_write(app, name, params, format, outcome).await
+pub async fn put_snapshot(app: App, request: NamedWrite<SnapshotWriteParams>) -> Reply {
+    write(app, Edit::Put, request).await
 }
 
 /// Add, replace or remove some resources, atomically
-#[utoipa::path(patch, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path), SnapshotWriteParams),
-    request_body(
-        description = "Resources to add or replace in either form that PUT takes, and `remove: [{type, name}]`",
-        content((Object = "application/yaml"), (Object = "application/json")),
-    ),
+#[utoipa::path(patch, path = "/v1/snapshots/{name}", tag = "snapshots", params(SnapshotWriteParams),
+    request_body(content = Object, content_type = "application/yaml",
+        description = "Resources to add or replace in either form that PUT takes, and `remove: [{type, name}]`"),
     responses(
         (status = 200, description = "Changed, unchanged, or a dry run", body = SnapshotWritten),
         (status = 404, description = "No such snapshot"),
         (status = 409, description = "Stopped by a guard, which `force` passes, or by a rollout that is under way"),
     ),
 )]
-pub async fn patch_snapshot(
-    app: App,
-    Path(name): Path<String>,
-    Query(params, format): Query<SnapshotWriteParams>,
-    conditions: Conditions,
-    ConfigurationWrite(permit, body): ConfigurationWrite,
-) -> Reply {
-    let outcome = app
-        .catalog
-        .snapshots()
-        .patch(&name, body, write_options(&params, &name, conditions)?)
-        .await?;
-    drop(permit);
-    reply_to_write(app, name, params, format, outcome).await
+pub async fn patch_snapshot(app: App, request: NamedWrite<SnapshotWriteParams>) -> Reply {
+    write(app, Edit::Patch, request).await
 }
 
 /// Write an earlier version's content as a new version
-#[utoipa::path(post, path = "/v1/snapshots/{name}/rollback", tag = "snapshots", params(("name" = String, Path), SnapshotWriteParams),
+#[utoipa::path(post, path = "/v1/snapshots/{name}/rollback", tag = "snapshots", params(SnapshotWriteParams),
     request_body = Option<Rollback>,
     responses(
         (status = 200, description = "Rolled back, unchanged, or a dry run", body = SnapshotWritten),
@@ -177,58 +142,52 @@ pub async fn patch_snapshot(
         (status = 409, description = "Stopped by a guard, or a descriptor set that the version needs has been removed"),
     ),
 )]
-pub async fn roll_back(
-    app: App,
-    Path(name): Path<String>,
-    Query(params, format): Query<SnapshotWriteParams>,
-    conditions: Conditions,
-    ConfigurationWrite(permit, body): ConfigurationWrite,
-) -> Reply {
-    let options = write_options(&params, &name, conditions)?;
-    let Rollback { version } = parse_small_body(&app, body, r#"{"version": N}"#).await?;
-    let outcome = app.catalog.snapshots().rollback(&name, version, options).await?;
-    drop(permit);
-    reply_to_write(app, name, params, format, outcome).await
+pub async fn roll_back(app: App, request: NamedWrite<SnapshotWriteParams>) -> Reply {
+    write(app, Edit::Rollback, request).await
 }
 
 /// Bring a deleted snapshot back, with its history and its own live endpoints
-#[utoipa::path(post, path = "/v1/snapshots/{name}/undelete", tag = "snapshots", params(("name" = String, Path), SnapshotWriteParams),
-    responses(
-        (status = 200, description = "Undeleted at the version that it had, or a dry run", body = SnapshotWritten),
-        (status = 404, description = "No deleted snapshot of this name is kept"),
-        (status = 409, description = "A snapshot has taken the name, or a member must be upgraded"),
-    ),
-)]
-pub async fn undelete(
-    app: App,
-    Path(name): Path<String>,
-    Query(params, format): Query<SnapshotWriteParams>,
-    conditions: Conditions,
-    ConfigurationWrite(permit, _): ConfigurationWrite,
-) -> Reply {
-    let outcome =
-        app.catalog.deletions().undelete(&name, write_options(&params, &name, conditions)?).await?;
-    drop(permit);
-    reply_to_write(app, name, params, format, outcome).await
+#[utoipa::path(post, path = "/v1/snapshots/{name}/undelete", tag = "snapshots", params(SnapshotWriteParams), responses(
+    (status = 200, description = "Undeleted at the version that it had, or a dry run", body = SnapshotWritten),
+    (status = 404, description = "No deleted snapshot of this name is kept"),
+    (status = 409, description = "A snapshot has taken the name, or a member must be upgraded"),
+))]
+pub async fn undelete(app: App, request: NamedWrite<SnapshotWriteParams>) -> Reply {
+    write(app, Edit::Undelete, request).await
 }
 
-fn write_options(
-    params: &SnapshotWriteParams,
-    name: &str,
-    conditions: Conditions,
-) -> Result<WriteOptions, ApiError> {
-    let SnapshotWriteParams { bake, patience, tolerate, .. } = *params;
-    Ok(WriteOptions {
+enum Edit {
+    Put,
+    Patch,
+    Rollback,
+    Undelete,
+}
+
+async fn write(app: App, edit: Edit, request: NamedWrite<SnapshotWriteParams>) -> Reply {
+    let NamedWrite { name, params, format, conditions, permit, body } = request;
+    let SnapshotWriteParams { bake, patience, tolerate, .. } = params;
+    let options = WriteOptions {
         rollout: Request { stages: params.rollout.clone(), bake, patience, tolerate },
         dry_run: params.dry_run,
         force: params.force,
         author: conditions.caller.name().unwrap_or(&params.author).to_owned(),
         message: params.message.clone(),
         external_clusters: params.external_cluster.clone(),
-        reveal: check_reveal(&conditions.caller, params.reveal, name)?,
+        reveal: check_reveal(&conditions.caller, params.reveal, &name)?,
         conditions,
         ..WriteOptions::default()
-    })
+    };
+    let outcome = match edit {
+        Edit::Put => app.catalog.snapshots().put(&name, body, options).await?,
+        Edit::Patch => app.catalog.snapshots().patch(&name, body, options).await?,
+        Edit::Rollback => {
+            let Rollback { version } = parse_small_body(&app, body, r#"{"version": N}"#).await?;
+            app.catalog.snapshots().rollback(&name, version, options).await?
+        }
+        Edit::Undelete => app.catalog.deletions().undelete(&name, options).await?,
+    };
+    drop(permit);
+    reply_to_write(app, name, params, format, outcome).await
 }
 
 async fn reply_to_write(
@@ -239,32 +198,27 @@ async fn reply_to_write(
     outcome: Outcome,
 ) -> Reply {
     let Outcome { version, revision, changed, created, .. } = outcome;
-    let (mut proxies, mut delivery) = (None, None);
+    let (mut proxies, mut delivery, mut warnings) = (None, None, outcome.warnings.clone());
     if params.dry_run {
         proxies = Some(app.fleet.count(&name).await);
+        warnings.extend(Freeze::of(&app.store.view()).map(|freeze| freeze.to_string()));
     } else if params.wait.is_some() {
         let options = WaitOptions::new(params.wait, params.min_proxies);
         delivery = Some(delivery::wait(&app, Some(&name), None, revision, options).await);
     }
-    let (hash, mut warnings, diff) =
-        (outcome.hash.clone(), outcome.warnings.clone(), outcome.diff.clone());
-    if params.dry_run {
-        warnings.extend(Freeze::of(&app.store.view()).map(|freeze| freeze.to_string()));
-    }
     let is_large = params.dry_run || delivery.as_ref().is_some_and(delivery::is_large);
-    let dry_run = params.dry_run.then_some(true);
     let body = SnapshotWritten {
         staged: outcome.staged.then_some(true),
         rollout: rollout_of_version(&app, &name, version).filter(|_| outcome.staged),
         name,
         version,
         revision,
-        hash,
+        hash: outcome.hash.clone(),
         changed,
         restored_version: outcome.restored_version,
         warnings,
-        dry_run,
-        diff,
+        dry_run: params.dry_run.then_some(true),
+        diff: outcome.diff.clone(),
         proxies,
         delivery,
     };
@@ -279,20 +233,15 @@ async fn reply_to_write(
 /// Delete a snapshot with its history and its own live endpoints
 ///
 /// It can be undeleted for a week. Proxies that match no other snapshot keep their configuration.
-#[utoipa::path(delete, path = "/v1/snapshots/{name}", tag = "snapshots", params(("name" = String, Path), SnapshotDeleteParams), responses(
+#[utoipa::path(delete, path = "/v1/snapshots/{name}", tag = "snapshots", params(SnapshotDeleteParams), responses(
     (status = 200, description = "Deleted", body = SnapshotDeleted),
     (status = 404, description = "No such snapshot"),
     (status = 409, description = "Proxies get it, which `force` passes"),
 ))]
-pub async fn delete_snapshot(
-    app: App,
-    Path(name): Path<String>,
-    Query(SnapshotDeleteParams { force, purge }, format): Query<SnapshotDeleteParams>,
-    conditions: Conditions,
-    _admitted: ConfigurationWrite,
-) -> Reply {
-    let proxies = if force { 0 } else { app.fleet.count(&name).await };
-    let deletion = Deletion { proxies, purge };
+pub async fn delete_snapshot(app: App, write: NamedWrite<SnapshotDeleteParams>) -> Reply {
+    let NamedWrite { name, params, format, conditions, .. } = write;
+    let proxies = if params.force { 0 } else { app.fleet.count(&name).await };
+    let deletion = Deletion { proxies, purge: params.purge };
     let outcome = app.catalog.deletions().delete(&name, conditions, deletion).await?;
     let kept_until = outcome.kept_until_ms.map(rfc3339);
     let deleted = Deleted { name, revision: outcome.revision, deleted: true };
@@ -309,15 +258,14 @@ pub async fn list_deleted(
     Query(list, format): Query<ListParams>,
 ) -> Reply {
     let (after, consistency) = (list.after.as_deref(), consistency(list.stale));
-    let Page { items, more } =
+    let page =
         app.catalog.deletions().list(caller.scope(), after, list.limit.0, consistency).await?;
-    let next = items.last().filter(|_| more).map(|last| last.name.clone());
     let row = |snapshot: deleted::Deleted| DeletedSnapshot {
         name: snapshot.name,
         version: snapshot.version,
         time: rfc3339(snapshot.deleted_ms),
         kept_until: rfc3339(snapshot.until_ms),
     };
-    let snapshots = items.into_iter().map(row).collect();
+    let (snapshots, next) = page.into_reply(row, |snapshot| snapshot.name.clone());
     format.reply_large(&app.catalog, DeletedSnapshotList { snapshots, next }).await
 }

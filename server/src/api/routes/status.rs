@@ -22,20 +22,12 @@ pub async fn index(app: App, headers: HeaderMap) -> Reply {
 }
 
 fn links(app: &App) -> Reply {
-    let links = [
-        "/v1/snapshots",
-        "/v1/endpoints",
-        "/v1/proxies",
-        "/v1/cluster",
-        "/openapi.json",
-        "/metrics",
-    ];
-    let replica = app.store.name().to_owned();
+    let records = ["/v1/snapshots", "/v1/endpoints", "/v1/proxies", "/v1/cluster"];
     Format::Json.reply(&Index {
         name: "chancery".to_owned(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        replica,
-        links: links.map(str::to_owned).into(),
+        replica: app.store.name().to_owned(),
+        links: records.into_iter().chain(["/openapi.json", "/metrics"]).map(String::from).collect(),
     })
 }
 
@@ -62,10 +54,8 @@ pub async fn readyz(app: App) -> Result<&'static str, ApiError> {
 pub async fn metrics(app: App) -> Reply {
     // This avoids the catalog's workers: a replica that is busy with large reads must still be observable.
     let registry = app.registry.clone();
-    let text = tokio::task::spawn_blocking(move || {
-        TextEncoder::new().encode_to_string(&registry.gather())
-    })
-    .await;
+    let encode = move || TextEncoder::new().encode_to_string(&registry.gather());
+    let text = tokio::task::spawn_blocking(encode).await;
     let text = text.map_err(ApiError::internal)?.map_err(ApiError::internal)?;
     Ok(([(CONTENT_TYPE, TEXT_FORMAT)], text).into_response())
 }

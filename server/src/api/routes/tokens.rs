@@ -3,14 +3,12 @@
 use axum::http::StatusCode;
 use chancery_api::common::{Deleted, ListParams, ReadParams};
 use chancery_api::duration;
-use chancery_api::tokens::{
-    Identity, NewToken, Role, Token, TokenCreated, TokenList, TokenWriteParams,
-};
+use chancery_api::tokens::{Identity, NewToken, Token, TokenCreated, TokenList, TokenWriteParams};
 use chancery_catalog::tokens::{self, Grant};
-use chancery_catalog::{Caller, Conditions, Error, Scope};
+use chancery_catalog::{Caller, Conditions, Error, Page, Scope};
 
 use crate::api::error::ApiError;
-use crate::api::extract::{ConfigurationWrite, Path, Query, consistency, parse_small_body};
+use crate::api::extract::{ConfigurationWrite, NamedWrite, Query, consistency, parse_small_body};
 use crate::api::reply::{Reply, mark_write, rfc3339};
 use crate::api::state::App;
 
@@ -22,7 +20,7 @@ pub async fn get_identity(caller: Caller, Query(_, format): Query<ReadParams>) -
     let (name, namespaces) = (caller.name().map(str::to_owned), caller.namespaces().to_vec());
     let prefixes =
         if let Caller::Holder(token) = &caller { token.prefixes.0.clone() } else { Vec::new() };
-    format.reply(&Identity { name, role: to_role(caller.role()), prefixes, namespaces })
+    format.reply(&Identity { name, role: caller.role(), prefixes, namespaces })
 }
 
 /// Create a token
@@ -40,9 +38,8 @@ pub async fn create_token(
 ) -> Reply {
     let NewToken { name, role, prefixes, namespaces, ttl, sha256 } =
         parse_small_body(&app, body, r#"{"name": NAME, "role": ROLE}"#).await?;
-    let ttl = ttl.as_deref().map(duration::parse_unlimited).transpose().map_err(|_| {
-        Error::Invalid { field: "ttl", message: "must be a duration such as 12h or 90d".to_owned() }
-    })?;
+    let ttl = ttl.as_deref().map(duration::parse_unlimited).transpose();
+    let ttl = ttl.map_err(|_| Error::invalid("ttl", "must be a duration such as 12h or 90d"))?;
     let (secret, sha256) = match sha256 {
         Some(sha256) => (None, sha256),
         None => {
@@ -50,16 +47,11 @@ pub async fn create_token(
             (Some(secret.clone()), tokens::hash_secret(&secret))
         }
     };
-    let grant =
-        Grant { name, role: to_stored_role(role), prefixes: Scope(prefixes), namespaces, ttl };
-    let outcome = app
-        .catalog
-        .tokens()
-        .create(&grant, (&sha256, secret.is_none()), params.force, conditions)
-        .await?;
-    let token = secret.filter(|_| !outcome.replayed);
-    let mut response =
-        format.reply(&TokenCreated { name: grant.name, revision: outcome.revision, token })?;
+    let grant = Grant { name, role, prefixes: Scope(prefixes), namespaces, ttl };
+    let hash = (sha256.as_str(), secret.is_none());
+    let outcome = app.catalog.tokens().create(&grant, hash, params.force, conditions).await?;
+    let (revision, token) = (outcome.revision, secret.filter(|_| !outcome.replayed));
+    let mut response = format.reply(&TokenCreated { name: grant.name, revision, token })?;
     *response.status_mut() = StatusCode::CREATED;
     Ok(mark_write(response, &outcome, None))
 }
@@ -70,55 +62,31 @@ pub async fn create_token(
 ))]
 pub async fn list_tokens(app: App, Query(list, format): Query<ListParams>) -> Reply {
     let all = app.catalog.tokens().list(consistency(list.stale)).await?;
-    let mut rest =
-        all.into_iter().filter(|token| list.after.as_ref().is_none_or(|after| token.name > *after));
+    let rest = all.into_iter().filter(|token| Some(&token.name) > list.after.as_ref());
     let describe = |token: tokens::Token| Token {
         expired: token.is_expired(app.catalog.runner().now_ms()),
         name: token.name,
-        role: to_role(token.role),
+        role: token.role,
         prefixes: token.prefixes.0,
         namespaces: token.namespaces,
         created: rfc3339(token.created_ms),
         created_by: token.created_by,
         expires: token.expires_ms.map(rfc3339),
     };
-    let tokens: Vec<_> = rest.by_ref().take(list.limit.0).map(describe).collect();
-    let next = rest.next().and(tokens.last()).map(|last| last.name.clone());
+    let (tokens, next) =
+        Page::first(list.limit.0, rest).into_reply(describe, |token| token.name.clone());
     format.reply_large(&app.catalog, TokenList { tokens, next }).await
 }
 
 /// Revoke a token
-#[utoipa::path(delete, path = "/v1/tokens/{name}", tag = "access", params(("name" = String, Path), TokenWriteParams), responses(
+#[utoipa::path(delete, path = "/v1/tokens/{name}", tag = "access", params(TokenWriteParams), responses(
     (status = 200, description = "Revoked", body = Deleted),
     (status = 404, description = "No such token"),
     (status = 409, description = "It is the last admin token; `force` passes that"),
 ))]
-pub async fn revoke_token(
-    app: App,
-    Path(name): Path<String>,
-    Query(params, format): Query<TokenWriteParams>,
-    conditions: Conditions,
-    _admitted: ConfigurationWrite,
-) -> Reply {
+pub async fn revoke_token(app: App, write: NamedWrite<TokenWriteParams>) -> Reply {
+    let NamedWrite { name, params, format, conditions, .. } = write;
     let outcome = app.catalog.tokens().revoke(&name, params.force, conditions).await?;
     let response = format.reply(&Deleted { name, revision: outcome.revision, deleted: true })?;
     Ok(mark_write(response, &outcome, None))
-}
-
-fn to_role(role: chancery_catalog::Role) -> Role {
-    match role {
-        chancery_catalog::Role::Read => Role::Read,
-        chancery_catalog::Role::Endpoints => Role::Endpoints,
-        chancery_catalog::Role::Write => Role::Write,
-        chancery_catalog::Role::Admin => Role::Admin,
-    }
-}
-
-fn to_stored_role(role: Role) -> chancery_catalog::Role {
-    match role {
-        Role::Read => chancery_catalog::Role::Read,
-        Role::Endpoints => chancery_catalog::Role::Endpoints,
-        Role::Write => chancery_catalog::Role::Write,
-        Role::Admin => chancery_catalog::Role::Admin,
-    }
 }

@@ -4,9 +4,8 @@ use chancery_api::common::ListParams;
 use chancery_api::snapshots::{
     DiffParams, ListedVersion, RejectedVersion, Version, VersionDiff, VersionList,
 };
-use chancery_catalog::rejections::Mark;
+use chancery_catalog::Caller;
 use chancery_catalog::snapshots::Comparison;
-use chancery_catalog::{Caller, Page};
 use chancery_store::VersionInfo;
 
 use crate::api::auth::permissions::check_reveal;
@@ -15,7 +14,7 @@ use crate::api::reply::{Reply, rfc3339};
 use crate::api::state::App;
 
 /// List a snapshot's versions, newest first
-#[utoipa::path(get, path = "/v1/snapshots/{name}/versions", tag = "snapshots", params(("name" = String, Path), ListParams), responses(
+#[utoipa::path(get, path = "/v1/snapshots/{name}/versions", tag = "snapshots", params(ListParams), responses(
     (status = 200, description = "A page of versions", body = VersionList),
     (status = 404, description = "No such snapshot"),
 ))]
@@ -25,18 +24,14 @@ pub async fn list_versions(
     Query(list, format): Query<ListParams>,
 ) -> Reply {
     let before = parse_cursor(list.after, "must be a version number")?;
-    let Page { items, more } = app
-        .catalog
-        .snapshots()
-        .history(&name, before, list.limit.0, consistency(list.stale))
-        .await?;
-    let next = items.last().filter(|_| more).map(|(last, _)| last.version.to_string());
-    let versions = items.into_iter().map(to_listed_version).collect();
+    let (snapshots, consistency) = (app.catalog.snapshots(), consistency(list.stale));
+    let page = snapshots.history(&name, before, list.limit.0, consistency).await?;
+    let (versions, next) = page.into_reply(to_listed_version, |(info, _)| info.version.to_string());
     format.reply_large(&app.catalog, VersionList { versions, next }).await
 }
 
 /// Compare two versions, field by field
-#[utoipa::path(get, path = "/v1/snapshots/{name}/diff", tag = "snapshots", params(("name" = String, Path), DiffParams), responses(
+#[utoipa::path(get, path = "/v1/snapshots/{name}/diff", tag = "snapshots", params(DiffParams), responses(
     (status = 200, description = "What differs", body = VersionDiff),
     (status = 404, description = "No such snapshot, or a version is not in its history"),
 ))]
@@ -47,13 +42,11 @@ pub async fn diff_versions(
     Query(query, format): Query<DiffParams>,
 ) -> Reply {
     let reveal = check_reveal(&caller, query.reveal, &name)?;
-    let Comparison { from, to, rejected, diff } = app
-        .catalog
-        .snapshots()
-        .compare(&name, query.from, query.to, reveal, consistency(query.stale))
-        .await?;
+    let (snapshots, consistency) = (app.catalog.snapshots(), consistency(query.stale));
+    let Comparison { from, to, rejected, diff } =
+        snapshots.compare(&name, query.from, query.to, reveal, consistency).await?;
     let proxies = app.fleet.count(&name).await;
-    let [from_rejected, to_rejected] = rejected.map(|mark| mark.map(to_rejected_version));
+    let [from_rejected, to_rejected] = rejected;
     let body = VersionDiff { name, from, to, from_rejected, to_rejected, diff, proxies };
     format.reply_large(&app.catalog, body).await
 }
@@ -63,10 +56,8 @@ pub fn to_version(info: VersionInfo) -> Version {
     Version { version, revision, hash, author, time: rfc3339(time_ms), message }
 }
 
-pub fn to_listed_version((info, rejected): (VersionInfo, Option<Mark>)) -> ListedVersion {
-    ListedVersion { version: to_version(info), rejected: rejected.map(to_rejected_version) }
-}
-
-fn to_rejected_version(Mark { proxy, message }: Mark) -> RejectedVersion {
-    RejectedVersion { proxy, message }
+pub fn to_listed_version(
+    (info, rejected): (VersionInfo, Option<RejectedVersion>),
+) -> ListedVersion {
+    ListedVersion { version: to_version(info), rejected }
 }

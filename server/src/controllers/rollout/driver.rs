@@ -6,11 +6,9 @@ use std::time::{Duration, Instant};
 
 use chancery_catalog::feature::{self, Feature};
 use chancery_catalog::freeze::Freeze;
+use chancery_catalog::layout;
 use chancery_catalog::rollouts::{self, Cause, Ending, Step};
-use chancery_catalog::{Catalog, layout};
-use chancery_store::{Store, View};
-use imbl::ordmap::DiffItem;
-use prometheus::Registry;
+use chancery_store::View;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -18,7 +16,6 @@ use super::evaluator::Evaluator;
 use super::input::Input;
 use super::metrics::Metrics;
 use crate::controllers::frame::Context;
-use crate::fleet::Fleet;
 
 /// The store can change thousands of times a second, and is looked at no more often than this.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -29,148 +26,120 @@ const PAUSE_FACTOR: u32 = 4;
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 const ROUNDS_AT_ONCE: usize = 32;
 
-#[derive(Clone)]
-struct Driver {
-    store: Store,
-    catalog: Catalog,
-    fleet: Fleet,
-    rounds: Arc<Semaphore>,
-}
-
-pub fn run(
-    Context { store, catalog, fleet, .. }: Context,
-    registry: &Registry,
-) -> prometheus::Result<impl Future<Output = ()> + use<>> {
-    let metrics = Metrics::register(registry)?;
-    let driver = Driver { store, catalog, fleet, rounds: Arc::new(Semaphore::new(ROUNDS_AT_ONCE)) };
-    Ok(driver.supervise(metrics))
-}
-
-impl Driver {
-    async fn supervise(self, metrics: Metrics) {
-        let (mut views, mut last) = (self.store.watch(), Arc::<View>::default());
-        // By the snapshot's name: the revision that began its rollout, and the evaluator.
-        let mut active = BTreeMap::<String, (u64, Option<AbortOnDropHandle<()>>)>::new();
-        let (mut leads, mut checked) = (false, None::<Instant>);
-        loop {
-            let view = views.borrow_and_update().clone();
-            let changed = last.records.diff(&view.records).filter_map(|change| {
-                let (DiffItem::Add(key, _) | DiffItem::Update { new: (key, _), .. }) = change
-                else {
-                    return None;
-                };
-                (key.kind == layout::ROLLOUT).then(|| key.name.clone())
-            });
-            for name in changed.collect::<Vec<_>>() {
-                // Rollouts that had ended before this replica started are not counted.
-                let has_ended = || rollouts::active(&view, &name).is_none();
-                if last.revision > 0 || !has_ended() {
-                    active.entry(name).or_default();
-                }
+pub async fn run(context: Context, metrics: Metrics) {
+    let Context { store, catalog, fleet, .. } = &context;
+    let rounds = Arc::new(Semaphore::new(ROUNDS_AT_ONCE));
+    let (mut views, mut last) = (store.watch(), Arc::<View>::default());
+    // By the snapshot's name: the revision that began its rollout, and the evaluator.
+    let mut active = BTreeMap::<String, (u64, Option<AbortOnDropHandle<()>>)>::new();
+    let (mut leads, mut checked) = (false, None::<Instant>);
+    loop {
+        let view = views.borrow_and_update().clone();
+        let changed = layout::changes(&last.records, &view.records);
+        let changed = changed.filter(|(key, _, new)| key.kind == layout::ROLLOUT && new.is_some());
+        for name in changed.map(|(key, ..)| key.name.clone()) {
+            // Rollouts that had ended before this replica started are not counted.
+            let has_ended = || rollouts::active(&view, &name).is_none();
+            if last.revision > 0 || !has_ended() {
+                active.entry(name).or_default();
             }
-            let mut states = Vec::new();
-            active.retain(|name, (began, task)| {
-                let Ok(Some(stored)) = rollouts::read(&view, name) else { return false };
-                if !stored.rollout.phase.is_active() {
-                    metrics.ended(&stored.rollout);
-                    return false;
-                }
-                if std::mem::replace(began, stored.began()) != stored.began() {
-                    *task = None;
-                }
-                states.push(stored.rollout);
-                true
-            });
-            metrics.show(&states, self.catalog.runner().now_ms());
-            last = view;
+        }
+        let mut states = Vec::new();
+        active.retain(|name, (began, task)| {
+            let Ok(Some(stored)) = rollouts::read(&view, name) else { return false };
+            if !stored.rollout.phase.is_active() {
+                metrics.ended(&stored.rollout);
+                return false;
+            }
+            if std::mem::replace(began, stored.began()) != stored.began() {
+                *task = None;
+            }
+            states.push(stored.rollout);
+            true
+        });
+        metrics.show(&states, catalog.runner().now_ms());
+        last = view;
 
-            if active.is_empty() {
-                checked = None;
-            } else if checked.is_none_or(|at| at.elapsed() >= LEADER_CHECK) {
-                leads = self.store.status().await.leader.as_deref() == Some(self.store.name());
-                checked = Some(Instant::now());
+        if active.is_empty() {
+            checked = None;
+        } else if checked.is_none_or(|at| at.elapsed() >= LEADER_CHECK) {
+            leads = store.status().await.leader.as_deref() == Some(store.name());
+            checked = Some(Instant::now());
+        }
+        for (name, (began, task)) in &mut active {
+            task.take_if(|task| !leads || task.is_finished());
+            if leads && task.is_none() {
+                let driving = drive(context.clone(), rounds.clone(), name.clone(), *began);
+                *task = Some(AbortOnDropHandle::new(tokio::spawn(driving)));
             }
-            for (name, (began, task)) in &mut active {
-                task.take_if(|task| !leads || task.is_finished());
-                if leads && task.is_none() {
-                    *task = Some(AbortOnDropHandle::new(tokio::spawn(
-                        self.clone().drive(name.clone(), *began),
-                    )));
-                }
-            }
-            self.fleet.rollouts().keep_progress(|name| leads && active.contains_key(name));
+        }
+        fleet.rollouts.keep_progress(|name| leads && active.contains_key(name));
 
-            tokio::time::sleep(POLL_INTERVAL).await;
-            let patience = if active.is_empty() { Duration::from_secs(3600) } else { LEADER_CHECK };
-            if let Ok(Err(_)) = tokio::time::timeout(patience, views.changed()).await {
-                return;
-            }
+        tokio::time::sleep(POLL_INTERVAL).await;
+        let patience = if active.is_empty() { Duration::from_secs(3600) } else { LEADER_CHECK };
+        if let Ok(Err(_)) = tokio::time::timeout(patience, views.changed()).await {
+            return;
         }
     }
+}
 
-    async fn drive(self, name: String, began: u64) {
-        let (mut evaluator, mut cursors) = (Evaluator::default(), HashMap::new());
-        // Far from zero, so that nothing that happened before the evaluator began is at or after its start.
-        let started = Instant::now();
-        let clock = move || started.elapsed().as_millis() as u64 + 3_600_000;
-        let mut failure = None;
-        loop {
-            let permit = self.rounds.acquire().await;
-            let (round_began, asked) = (Instant::now(), clock());
-            let surveys =
-                self.fleet.rollouts().survey(&name, &mut cursors, evaluator.misplaced()).await;
-            let silent = surveys.iter().filter(|(_, survey)| survey.is_none());
-            let silent: Vec<_> = silent.map(|(member, _)| member.clone()).collect();
-            let absences = self.fleet.absences().find(Some(&name), None, &silent).await;
-            drop(permit);
-            let view = self.store.view();
-            let Some(stored) =
-                rollouts::active(&view, &name).filter(|stored| stored.began() == began)
-            else {
-                return;
-            };
-            let (rollout, members) = (stored.rollout.clone(), stored.members());
-            let (revision, frozen) = (stored.released(), Freeze::of(&view).is_some());
-            let by_process = feature::supports(&view, Feature::WavesOfProcesses);
-            let judge = move || {
-                let (rollout, members, now) = (&rollout, &members[..], clock());
-                let step = evaluator.step(Input {
-                    rollout,
-                    members,
-                    revision,
-                    frozen,
-                    surveys,
-                    absences,
-                    by_process,
-                    asked,
-                    now,
-                });
-                (evaluator, step)
-            };
-            let Ok((same, step)) = tokio::task::spawn_blocking(judge).await else { return };
-            evaluator = same;
-            self.fleet.rollouts().post_progress(&name, evaluator.progress.clone());
+/// Drives the rollout that revision `began` started, until it ends.
+async fn drive(context: Context, rounds: Arc<Semaphore>, name: String, began: u64) {
+    let Context { store, catalog, fleet, .. } = context;
+    let (mut evaluator, mut cursors) = (Evaluator::default(), HashMap::new());
+    // Far from zero, so that nothing that happened before the evaluator began is at or after its start.
+    let started = Instant::now();
+    let clock = move || started.elapsed().as_millis() as u64 + 3_600_000;
+    let mut failure = None;
+    loop {
+        let permit = rounds.acquire().await;
+        let (round_began, asked) = (Instant::now(), clock());
+        let surveys = fleet.rollouts.survey(&name, &mut cursors, evaluator.misplaced()).await;
+        let silent = surveys.iter().filter(|(_, survey)| survey.is_none());
+        let silent: Vec<_> = silent.map(|(member, _)| member.clone()).collect();
+        let absences = fleet.absences.find(Some(&name), None, &silent).await;
+        drop(permit);
+        let view = store.view();
+        let stored = rollouts::active(&view, &name).filter(|stored| stored.began() == began);
+        let Some(stored) = stored else { return };
+        let (rollout, members) = (stored.rollout.clone(), stored.members());
+        let (revision, frozen) = (stored.released(), Freeze::of(&view).is_some());
+        let by_process = feature::supports(&view, Feature::WavesOfProcesses);
+        let judge = move || {
+            let (rollout, members, now) = (&rollout, &members[..], clock());
+            let step = evaluator.step(Input {
+                rollout,
+                members,
+                revision,
+                frozen,
+                surveys,
+                absences,
+                by_process,
+                asked,
+                now,
+            });
+            (evaluator, step)
+        };
+        let Ok((same, step)) = tokio::task::spawn_blocking(judge).await else { return };
+        evaluator = same;
+        fleet.rollouts.post_progress(&name, evaluator.progress.clone());
 
-            if stored.rollout.epoch != view.epoch {
-                let reason =
-                    "it was restored from a backup, and what became of it since is not known";
-                failure = Some(Ending::new(Cause::Restored, reason));
-            }
-            // A failure stands until it is written, however long that takes.
-            if let Some(step) = failure.clone().map(Step::Undo).or(step) {
-                if let Step::Undo(ending) = &step {
-                    failure = Some(ending.clone());
-                }
-                let counts = evaluator.progress.counts;
-                if let Err(error) =
-                    self.catalog.rollouts().advance(view.clone(), &name, step, counts).await
-                {
-                    tracing::warn!(snapshot = name, %error, "a rollout's next step was not written");
-                    tokio::time::sleep(MAX_PAUSE).await;
-                }
-            }
-            tokio::time::sleep((round_began.elapsed() * PAUSE_FACTOR).clamp(ROUND, MAX_PAUSE))
-                .await;
+        if stored.rollout.epoch != view.epoch {
+            let reason = "it was restored from a backup, and what became of it since is not known";
+            failure = Some(Ending::new(Cause::Restored, reason));
         }
+        // A failure stands until it is written, however long that takes.
+        if let Some(step) = failure.clone().map(Step::Undo).or(step) {
+            if let Step::Undo(ending) = &step {
+                failure = Some(ending.clone());
+            }
+            let counts = evaluator.progress.counts;
+            if let Err(error) = catalog.rollouts().advance(view.clone(), &name, step, counts).await
+            {
+                tracing::warn!(snapshot = name, %error, "a rollout's next step was not written");
+                tokio::time::sleep(MAX_PAUSE).await;
+            }
+        }
+        tokio::time::sleep((round_began.elapsed() * PAUSE_FACTOR).clamp(ROUND, MAX_PAUSE)).await;
     }
 }

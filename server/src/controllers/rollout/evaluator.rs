@@ -38,16 +38,11 @@ impl Evaluator {
         }
         self.observer.observe(&mut input, is_first);
         let wave = rollout.waves.len();
-        let sample = self.observer.sample(|proxy| proxy.listed && proxy.wave == Some(wave));
-        let counts = Counts {
-            accepted: self
-                .observer
-                .members(wave)
-                .filter(|proxy| proxy.accepted_at.is_some())
-                .count(),
-            requests: (sample.proxies > 0)
-                .then_some((sample.successes as u64, sample.errors as u64)),
-        };
+        let sample = self.observer.wave_sample(wave);
+        let accepted = self.observer.members(wave).filter(|proxy| proxy.accepted_at.is_some());
+        let requests =
+            (sample.proxies > 0).then_some((sample.successes as u64, sample.errors as u64));
+        let counts = Counts { accepted: accepted.count(), requests };
         let decision = self.decide(&input);
         let bake_ends = self.bake_began.map(|began| began + rollout.policy.bake.0);
         self.progress = Progress {
@@ -116,7 +111,7 @@ impl Evaluator {
         let last_good = latest.filter(|_| control.proxies == 0).unwrap_or(&control);
         let mut is_doubtful = false;
         for (wave, Opened { baseline, .. }) in (1..).zip(&rollout.waves) {
-            let now = self.observer.sample(|proxy| proxy.listed && proxy.wave == Some(wave));
+            let now = self.observer.wave_sample(wave);
             let mut findings =
                 vec![(Cause::Errors, traffic::errors(&baseline.own, &now, last_good))];
             // A baseline ages, so only the wave under test is held to it.
@@ -153,8 +148,8 @@ impl Evaluator {
     fn bake(&mut self, input: &Input<'_>, spare: usize, is_doubtful: bool) -> Result<(), String> {
         let (rollout, now) = (input.rollout, input.now);
         let (wave, bake) = (rollout.waves.len(), rollout.policy.bake.0);
-        let wait_for = |late: &mut dyn Iterator<Item = &Proxy>, what: &str| {
-            let late: Vec<_> = late.filter(|proxy| proxy.fault.is_none()).collect();
+        let wait_for = |mut late: Vec<&Proxy>, what: &str| {
+            late.retain(|proxy| proxy.fault.is_none());
             let first = late.iter().min_by_key(|proxy| (proxy.id.is_none(), &proxy.id));
             match first.filter(|_| late.len() > spare).map(|proxy| proxy.describe()) {
                 None => Ok(()),
@@ -162,50 +157,36 @@ impl Evaluator {
                 Some(name) => Err(format!("{name} and {} more to {what}", late.len() - 1)),
             }
         };
-        wait_for(
-            &mut self.observer.proxies.values().filter(|proxy| proxy.gone_since.is_some()),
-            "come back",
-        )?;
+        let gone = self.observer.proxies.values().filter(|proxy| proxy.gone_since.is_some());
+        wait_for(gone.collect(), "come back")?;
+        let members = || self.observer.members(wave);
+        let those =
+            |is_late: &dyn Fn(&Proxy) -> bool| members().filter(|proxy| is_late(proxy)).collect();
         if self.has_passed {
             return Ok(());
         }
-        if self.observer.members(wave).next().is_none() && wave < rollout.policy.waves.len() {
+        if members().next().is_none() && wave < rollout.policy.waves.len() {
             self.bake_began = None;
             return Err(format!("a proxy of wave {wave} to get this snapshot again"));
         }
-        wait_for(
-            &mut self.observer.members(wave).filter(|proxy| proxy.accepted_at.is_none()),
-            "accept the version",
-        )?;
+        wait_for(those(&|proxy| proxy.accepted_at.is_none()), "accept the version")?;
         let ends = *self.bake_began.get_or_insert(now) + bake;
         if now < ends {
             return Err(format!("wave {wave} to bake"));
         }
-        let is_unknown = |proxy: &&Proxy| proxy.seen_at < Some(ends);
-        wait_for(
-            &mut self.observer.members(wave).filter(is_unknown),
-            "be seen on a replica that answers",
-        )?;
+        wait_for(those(&|proxy| proxy.seen_at < Some(ends)), "be seen on a replica that answers")?;
         if bake > 0 {
-            let lags = |proxy: &&Proxy| {
-                proxy.reports
-                    && (proxy.reported_at < Some(ends)
-                        || proxy.tally.seconds < min_traffic_seconds(rollout))
+            let lags = |proxy: &Proxy| {
+                proxy.reported_at < Some(ends) || proxy.tally.seconds < min_traffic_seconds(rollout)
             };
-            wait_for(&mut self.observer.members(wave).filter(lags), "report load")?;
+            wait_for(those(&|proxy| proxy.reports && lags(proxy)), "report load")?;
             let before = rollout.waves[wave - 1].baseline.own.proxies;
-            let heard = self
-                .observer
-                .members(wave)
-                .filter(|proxy| proxy.reports || proxy.fault.is_some())
-                .count();
-            if heard + spare < before.min(self.observer.members(wave).count()) {
+            let heard = members().filter(|proxy| proxy.reports || proxy.fault.is_some()).count();
+            if heard + spare < before.min(members().count()) {
                 return Err("load reports from proxies that sent them before".to_owned());
             }
             if is_doubtful && now < ends + DOUBT_MS {
-                return Err(
-                    "more traffic: it looks worse, and that could still be chance".to_owned()
-                );
+                return Err("more traffic: it looks worse, and that could still be chance".into());
             }
         }
         self.has_passed = true;

@@ -1,8 +1,9 @@
 //! Every replica counts what it sees in the store, so that a change of leader loses nothing.
 
 use chancery_catalog::rollouts::{Cause, Phase, Rollout};
-use prometheus::core::Collector;
 use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry};
+
+use crate::metrics::register;
 
 pub struct Metrics {
     active: IntGaugeVec,
@@ -11,46 +12,36 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn register(registry: &Registry) -> prometheus::Result<Metrics> {
+    pub fn register(registry: &Registry) -> Metrics {
         let active = Opts::new("chancery_rollouts", "Rollouts that are running or paused.");
+        let active = register(registry, IntGaugeVec::new(active, &["state"]));
         let ended =
             Opts::new("chancery_rollouts_ended_total", "Rollouts that have ended, and why.");
-        let metrics = Metrics {
-            active: IntGaugeVec::new(active, &["state"])?,
-            ended: IntCounterVec::new(ended, &["state", "cause"])?,
-            overdue: IntGauge::new(
-                "chancery_rollout_overdue_seconds",
-                "How far past its bake time the slowest running rollout's wave is.",
-            )?,
-        };
+        let ended = register(registry, IntCounterVec::new(ended, &["state", "cause"]));
+        let help = "How far past its bake time the slowest running rollout's wave is.";
+        let overdue = register(registry, IntGauge::new("chancery_rollout_overdue_seconds", help));
         // An alert on an increase needs the series to exist before it.
-        metrics.ended.with_label_values(&[Phase::Completed.label(), "none"]);
+        ended.with_label_values(&[Phase::Completed.to_string(), "none".to_owned()]);
         for cause in Cause::ALL {
-            metrics.ended.with_label_values(&[cause.phase().label(), &cause.label()]);
+            ended.with_label_values(&[cause.phase().to_string(), cause.label()]);
         }
-        let Metrics { active, ended, overdue } = &metrics;
-        let all: [Box<dyn Collector>; 3] =
-            [Box::new(active.clone()), Box::new(ended.clone()), Box::new(overdue.clone())];
-        all.into_iter().try_for_each(|collector| registry.register(collector))?;
-        Ok(metrics)
+        Metrics { active, ended, overdue }
     }
 
     pub fn ended(&self, rollout: &Rollout) {
         let cause =
             rollout.ending.as_ref().map_or("none".to_owned(), |ending| ending.cause.label());
-        self.ended.with_label_values(&[rollout.phase.label(), &cause]).inc();
+        self.ended.with_label_values(&[rollout.phase.to_string(), cause]).inc();
     }
 
     pub fn show(&self, active: &[Rollout], now_ms: u64) {
         let of = |phase| active.iter().filter(move |rollout| rollout.phase == phase);
         for phase in [Phase::Running, Phase::Paused] {
-            self.active.with_label_values(&[phase.label()]).set(of(phase).count() as i64);
+            self.active.with_label_values(&[phase.to_string()]).set(of(phase).count() as i64);
         }
-        let due = |rollout: &Rollout| {
-            rollout
-                .waves
-                .last()
-                .map_or(rollout.started_ms, |wave| wave.time_ms + rollout.policy.bake.0)
+        let due = |rollout: &Rollout| match rollout.waves.last() {
+            Some(wave) => wave.time_ms + rollout.policy.bake.0,
+            None => rollout.started_ms,
         };
         let overdue_ms =
             of(Phase::Running).map(|rollout| now_ms.saturating_sub(due(rollout))).max();

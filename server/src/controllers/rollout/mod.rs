@@ -23,3 +23,4 @@ mod tests;
 mod traffic;
 
 pub use self::driver::run;
+pub use self::metrics::Metrics;

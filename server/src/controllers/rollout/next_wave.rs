@@ -33,12 +33,8 @@ pub fn choose(observer: &Observer, input: &Input<'_>) -> Decision {
     rest.sort_by_key(|(key, proxy)| {
         (!proxy.is_synced, proxy.tally.successes == 0.0, !proxy.reports, **key)
     });
-    let fleet = rest.len()
-        + observer
-            .proxies
-            .values()
-            .filter(|proxy| proxy.wave.is_some() && proxy.fault.is_none())
-            .count();
+    let in_waves = |proxy: &&Proxy| proxy.wave.is_some() && proxy.fault.is_none();
+    let fleet = rest.len() + observer.proxies.values().filter(in_waves).count();
     let up_to = |total: usize| (total + rest.len()).saturating_sub(fleet);
 
     for (index, wave) in rollout.policy.waves.iter().enumerate().skip(rollout.waves.len()) {
@@ -69,13 +65,13 @@ fn open(
 ) -> Decision {
     let own = traffic::sample(chosen.iter().map(|(_, proxy)| &proxy.tally));
     let waited = observer.open.map_or(0, |(_, since)| input.now - since);
+    let has_baseline = |proxy: &Proxy| !proxy.reports || proxy.tally.seconds >= BASELINE_SECONDS;
+    let is_placing = observer.shared_ids.is_placing(input.now);
     let is_measured = traffic::is_sufficient(&own)
-        && chosen
-            .iter()
-            .all(|(_, proxy)| !proxy.reports || proxy.tally.seconds >= BASELINE_SECONDS);
-    let is_measured = is_measured && !observer.shared_ids.is_placing(input.now);
+        && chosen.iter().all(|(_, proxy)| has_baseline(proxy))
+        && !is_placing;
     let limit = BASELINE_WAIT_MS + 2 * observer.report_every_ms;
-    let limit = limit + if observer.shared_ids.is_placing(input.now) { PLACING_WAIT_MS } else { 0 };
+    let limit = limit + if is_placing { PLACING_WAIT_MS } else { 0 };
     if input.rollout.policy.bake.0 > 0 && waited < limit && !is_measured {
         return Err(format!("load reports, to know the traffic before wave {}", index + 1));
     }

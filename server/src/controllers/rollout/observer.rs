@@ -42,9 +42,12 @@ impl Observer {
     }
 
     pub fn sample(&self, include: impl Fn(&Proxy) -> bool) -> Sample {
-        traffic::sample(
-            self.proxies.values().filter(|proxy| include(proxy)).map(|proxy| &proxy.tally),
-        )
+        let included = self.proxies.values().filter(|proxy| include(proxy));
+        traffic::sample(included.map(|proxy| &proxy.tally))
+    }
+
+    pub fn wave_sample(&self, wave: usize) -> Sample {
+        traffic::sample(self.members(wave).map(|proxy| &proxy.tally))
     }
 
     /// Returns whether the number of open waves has changed.
@@ -57,9 +60,8 @@ impl Observer {
         self.open = Some((waves.len(), input.now));
         self.trial_began = None;
         self.proxies.values_mut().for_each(|proxy| proxy.tally = Tally::default());
-        for (index, (wave, keys)) in
-            waves.iter().zip(input.members).enumerate().skip(known.unwrap_or(0))
-        {
+        let numbered = waves.iter().zip(input.members).enumerate();
+        for (index, (wave, keys)) in numbered.skip(known.unwrap_or(0)) {
             for key in keys {
                 let proxy = self.proxies.entry(*key).or_default();
                 (proxy.wave, proxy.listed) = (Some(index + 1), true);
@@ -84,10 +86,10 @@ impl Observer {
 
         let asked: BTreeSet<String> = surveys.iter().map(|(replica, _)| replica.clone()).collect();
         let is_current = |survey: &Survey| survey.revision >= input.revision;
-        let surveys = surveys
-            .into_iter()
-            .filter_map(|(replica, survey)| Some((replica, survey.filter(is_current)?)));
-        let mut surveys: BTreeMap<String, Survey> = surveys.collect();
+        let current =
+            |(replica, survey): (_, Option<_>)| Some((replica, survey.filter(is_current)?));
+        let mut surveys: BTreeMap<String, Survey> =
+            surveys.into_iter().filter_map(current).collect();
         let is_early = self.open.is_some_and(|(_, since)| now < since + SETTLE_MS);
         self.awaits_replica = is_early && surveys.len() + self.silent_replicas.len() < asked.len();
         self.report_every_ms =
@@ -120,10 +122,8 @@ impl Observer {
                 if key != proxy_key(&id) && !self.proxies.contains_key(&key) {
                     continue;
                 }
-                departures
-                    .entry(key)
-                    .and_modify(|newest| *newest = age.min(*newest))
-                    .or_insert(age);
+                let newest = departures.entry(key).or_insert(age);
+                *newest = age.min(*newest);
                 let proxy = self.proxies.entry(key).or_default();
                 (proxy.id, proxy.wave) = (Some(id), proxy.wave.or(Some(wave)));
             }

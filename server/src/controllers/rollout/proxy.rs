@@ -96,7 +96,8 @@ impl Proxy {
         }
         self.has_departed |= departed;
         if let Some(error) = rejected {
-            let (what, error) = ("rejected it".to_owned(), Some(error).filter(|it| !it.is_empty()));
+            let (what, error) =
+                ("rejected it".to_owned(), Some(error).filter(|error| !error.is_empty()));
             self.fault.get_or_insert(Fault { cause: Cause::Rejected, what, error });
         }
         // A newcomer starts afresh by nature.
@@ -154,10 +155,8 @@ impl Proxy {
         self.no_reports_since = self.no_reports_since.or(Some(round.now)).filter(|_| is_due);
         let limit = Span(round.patience.0 + 2 * round.report_every_ms);
         if self.no_reports_since.is_some_and(|since| round.now >= since + limit.0) {
-            self.fail(
-                Cause::Silent,
-                format!("took the version and then sent no load report for {limit}"),
-            );
+            let what = format!("took the version and then sent no load report for {limit}");
+            self.fail(Cause::Silent, what);
         }
     }
 

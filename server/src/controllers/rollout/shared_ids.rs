@@ -114,9 +114,7 @@ impl SharedIds {
             input.absences.proxies.iter().map(|proxy| family(proxy_key(&proxy.id))).collect();
 
         for (listed, key) in gone {
-            let Some(Proxy { wave, seen_at, gone_since, .. }) = proxies.get(&key) else {
-                continue;
-            };
+            let Some(Proxy { wave, seen_at, gone_since, .. }) = proxies.get(&key) else { continue };
             let mut take = |wave: Option<usize>, slack: u64| {
                 let of_wave = arrivals.get_mut(&(family(key), wave))?;
                 let since = seen_at.unwrap_or(0).saturating_sub(slack);

@@ -107,9 +107,8 @@ impl Ledger {
             _ = if gone.is_some() { self.ended.insert(key) } else { self.ended.remove(&key) };
             self.unmatched_nodes.extend((stream.resumed && gone.is_none()).then_some(node));
             let connected_at = now.saturating_sub(stream.age_ms);
-            let old = self
-                .records
-                .insert(key, Record { member: name.clone(), stream, connected_at, gone });
+            let record = Record { member: name.clone(), stream, connected_at, gone };
+            let old = self.records.insert(key, record);
             member.streams += usize::from(gone.is_none());
             member.streams -= usize::from(old.is_some_and(|old| old.gone.is_none()));
         }
@@ -135,9 +134,7 @@ impl Ledger {
             if !members.iter().any(|member| **member == *name) {
                 self.end_streams(&name);
                 self.members.remove(&name);
-            } else if cursor.is_some()
-                && last_reply.is_some_and(|last_reply| last_reply + LOST_MS <= now)
-            {
+            } else if cursor.is_some() && last_reply.is_some_and(|heard| heard + LOST_MS <= now) {
                 self.end_streams(&name);
                 self.members.entry(name).or_default().streams = streams;
             }
@@ -158,22 +155,19 @@ impl Ledger {
     }
 
     pub fn last_had(&self, member: &str) -> Option<usize> {
-        self.members
-            .get(member)
-            .filter(|member| member.last_reply.is_some())
-            .map(|member| member.streams)
+        let member = self.members.get(member)?;
+        member.last_reply.map(|_| member.streams)
     }
 
     /// The proxies that are missed, given the members that do not answer.
     pub fn missing(&self, silent: &[String], now: u64) -> Vec<Absent> {
         let is_missed = |key: &&Key| {
-            self.records
-                .get(key)
-                .and_then(|record| record.gone)
-                .is_some_and(|gone| now < gone.missed_until)
+            let gone = self.records.get(key).and_then(|record| record.gone);
+            gone.is_some_and(|gone| now < gone.missed_until)
         };
-        let mut nodes: BTreeSet<u64> = self.ended.iter().filter(is_missed).map(|it| it.0).collect();
-        let is_silent = |member: &str| silent.iter().any(|it| it == member);
+        let mut nodes: BTreeSet<u64> =
+            self.ended.iter().filter(is_missed).map(|key| key.0).collect();
+        let is_silent = |member: &str| silent.iter().any(|name| name == member);
         if silent.iter().any(|member| self.cursor(member).is_some()) {
             let there = self.records.iter().filter(|(_, record)| is_silent(&record.member));
             nodes.extend(there.map(|(key, _)| key.0));
@@ -203,20 +197,16 @@ impl Ledger {
     pub fn check_unmatched(&mut self, now: u64, mut examine: impl FnMut(Unmatched<'_>) -> bool) {
         let mut unmatched_nodes = std::mem::take(&mut self.unmatched_nodes);
         let is_silent = |member: &str| {
-            self.members
-                .get(member)
-                .and_then(|member| member.last_reply)
-                .is_none_or(|last_reply| last_reply + SKEW_MS < now)
+            let last_reply = self.members.get(member).and_then(|member| member.last_reply);
+            last_reply.is_none_or(|last_reply| last_reply + SKEW_MS < now)
         };
+        let age =
+            |record: &&Record| (record.stream.stream, now.saturating_sub(record.connected_at));
         unmatched_nodes.retain(|node| {
             let mut new = self.pair(*node, is_silent).1;
             new.retain(|record| record.gone.is_none() && now < record.connected_at + UNMATCHED_MS);
-            let ages = new
-                .iter()
-                .map(|record| (record.stream.stream, now.saturating_sub(record.connected_at)));
-            let ages = ages.collect();
-            new.first()
-                .is_some_and(|record| examine((&record.stream.id, &record.stream.cluster, ages)))
+            let Some(Record { stream, .. }) = new.first() else { return false };
+            examine((&stream.id, &stream.cluster, new.iter().map(age).collect()))
         });
         self.unmatched_nodes = unmatched_nodes;
     }
@@ -246,7 +236,7 @@ impl Ledger {
         // A stream without configuration is a restart if the node id is not shared. Otherwise it is as likely a new
         // process.
         let has_restarted =
-            |gone: &Gone, it: &Record| gone.left <= it.connected_at && (is_alone || gone.closed);
+            |gone: &Gone, new: &Record| gone.left <= new.connected_at && (is_alone || gone.closed);
         (match_successors(gone, fresh, has_restarted).0, unpaired)
     }
 }
@@ -268,11 +258,8 @@ fn match_successors<'a>(
     for record in arrivals {
         while let Some(next) = gone.pop_if(|ended| earliest_successor(ended) <= record.connected_at)
         {
-            let place = if next.1.closed {
-                earlier.len()
-            } else {
-                earlier.partition_point(|it| !it.1.closed)
-            };
+            let closed = next.1.closed;
+            let place = earlier.partition_point(|(_, other)| closed || !other.closed);
             earlier.insert(place, next);
         }
         while let Some(old) = earlier.pop_if(|(_, gone)| gone.missed_until < record.connected_at) {

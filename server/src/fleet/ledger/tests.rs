@@ -4,14 +4,8 @@ use super::*;
 
 const START: u64 = 1_000_000;
 
-fn stream(number: u64, id: &str, resumed: bool) -> RosterEntry {
-    RosterEntry {
-        stream: number,
-        process: number,
-        id: id.into(),
-        resumed,
-        ..RosterEntry::default()
-    }
+fn stream(stream: u64, id: &str, resumed: bool) -> RosterEntry {
+    RosterEntry { stream, process: stream, id: id.into(), resumed, ..RosterEntry::default() }
 }
 
 fn ended(stream: RosterEntry, how: EndReason, age_ms: u64) -> RosterEntry {
@@ -31,7 +25,8 @@ fn apply_page(
 
 fn missed(ledger: &Ledger, silent: &[&str], at: u64) -> Vec<String> {
     let silent: Vec<_> = silent.iter().map(ToString::to_string).collect();
-    let mut ids: Vec<_> = ledger.missing(&silent, START + at).into_iter().map(|it| it.id).collect();
+    let mut ids: Vec<_> =
+        ledger.missing(&silent, START + at).into_iter().map(|proxy| proxy.id).collect();
     ids.sort();
     ids
 }
@@ -39,12 +34,8 @@ fn missed(ledger: &Ledger, silent: &[&str], at: u64) -> Vec<String> {
 #[test]
 fn the_proxies_of_a_silent_replica_are_missed_until_they_turn_up_or_for_a_minute() {
     let mut ledger = Ledger::default();
-    apply_page(
-        &mut ledger,
-        "a",
-        0,
-        [(1, "moves"), (2, "restarts"), (3, "stays")].map(|(n, id)| stream(n, id, false)),
-    );
+    let proxies = [(1, "moves"), (2, "restarts"), (3, "stays")];
+    apply_page(&mut ledger, "a", 0, proxies.map(|(n, id)| stream(n, id, false)));
     assert!(missed(&ledger, &[], 100).is_empty());
     assert_eq!(missed(&ledger, &["a"], 100), ["moves", "restarts", "stays"]);
     apply_page(&mut ledger, "b", 2000, [stream(4, "moves", true), stream(5, "restarts", false)]);
@@ -64,12 +55,9 @@ fn a_replica_that_restarts_or_is_removed_leaves_its_proxies_missed() {
     for restarts in [true, false] {
         let mut ledger = Ledger::default();
         apply_page(&mut ledger, "a", 0, [stream(1, "p", false)]);
+        let afresh = RosterPage { afresh: true, ..Default::default() };
         match restarts {
-            true => ledger.apply_page(
-                "a",
-                RosterPage { afresh: true, ..Default::default() },
-                START + 900,
-            ),
+            true => ledger.apply_page("a", afresh, START + 900),
             false => ledger.age(&[], START + 900),
         }
         assert_eq!(missed(&ledger, &[], 30_000), ["p"]);
@@ -83,12 +71,8 @@ fn how_long_a_proxy_is_missed_depends_on_how_it_left() {
     let mut ledger = Ledger::default();
     let left =
         [("closed", EndReason::Closed), ("dead", EndReason::Done), ("sent", EndReason::SentAway)];
-    apply_page(
-        &mut ledger,
-        "a",
-        0,
-        (1..).zip(left).map(|(n, (id, how))| ended(stream(n, id, false), how, 9)),
-    );
+    let streams = (1..).zip(left).map(|(n, (id, how))| ended(stream(n, id, false), how, 9));
+    apply_page(&mut ledger, "a", 0, streams);
     assert_eq!(missed(&ledger, &[], 0), ["closed", "sent"]);
     assert_eq!(missed(&ledger, &[], CLOSED_MS), ["sent"]);
     assert!(missed(&ledger, &[], LOST_MS).is_empty());
@@ -99,7 +83,7 @@ fn a_member_that_was_never_heard_is_unknown_for_a_minute() {
     let mut ledger = Ledger::default();
     ["a", "b"].iter().for_each(|member| ledger.note_unknown(member, START));
     apply_page(&mut ledger, "a", 0, []);
-    assert_eq!(["a", "b", "new"].map(|it| ledger.is_unknown(it, START)), [false, true, false]);
+    assert_eq!(["a", "b", "new"].map(|name| ledger.is_unknown(name, START)), [false, true, false]);
     assert!(!ledger.is_unknown("b", START + LOST_MS));
     assert_eq!([ledger.last_had("a"), ledger.last_had("b")], [Some(0), None]);
 }
@@ -127,7 +111,7 @@ fn twins_answer_for_themselves_only() {
         apply_page(&mut ledger, "a", 0, (0..stranded as u64).map(|n| stream(n, "twin", false)));
         // Each with the time at which it came.
         let mut others = vec![(stream(10, "twin", false), 0), (stream(11, "twin", false), 0)];
-        apply_page(&mut ledger, "b", 0, others.iter().map(|it| it.0.clone()));
+        apply_page(&mut ledger, "b", 0, others.iter().map(|(stream, _)| stream.clone()));
         apply_page(&mut ledger, "a", 500, []);
         for now in (1..40).map(|step| 500 + step * 400) {
             let mut new = stream(now, "twin", true);

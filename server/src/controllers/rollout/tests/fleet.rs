@@ -117,7 +117,7 @@ impl Fleet {
     }
 
     pub fn touched(&mut self) -> Vec<&mut Proxy> {
-        self.proxies.iter_mut().filter(|it| it.given_at.is_some()).collect()
+        self.proxies.iter_mut().filter(|proxy| proxy.given_at.is_some()).collect()
     }
 
     /// Gives the proxy a new connection to that replica.
@@ -134,9 +134,10 @@ impl Fleet {
         let covers = |(wave, keys): (&Wave, &Vec<u64>)| match wave {
             Wave::Region(name) => *name == proxy.region,
             _ if *wave == Wave::EVERYONE => true,
-            _ => [proxy_key(&proxy.id), proxy.process()]
-                .iter()
-                .any(|it| keys.binary_search(it).is_ok()),
+            _ => keys
+                .binary_search(&proxy_key(&proxy.id))
+                .or(keys.binary_search(&proxy.process()))
+                .is_ok(),
         };
         proxy.claim.or(self.rollout.policy.waves.iter().zip(&self.members).position(covers))
     }
@@ -145,15 +146,16 @@ impl Fleet {
         let is_down = |replica: usize| self.down[replica] && !self.removed[replica];
         self.down_since = self.down_since.or(Some(self.now)).filter(|_| (0..3).any(is_down));
         let quiet_ms = self.now - self.down_since.unwrap_or(self.now);
-        let absent = |it: &Proxy| Absent {
-            id: it.id.clone(),
-            process: it.process(),
-            replica: format!("r{}", it.replica),
-            returned: it.claim.is_some(),
+        let absent = |proxy: &Proxy| Absent {
+            id: proxy.id.clone(),
+            process: proxy.process(),
+            replica: format!("r{}", proxy.replica),
+            returned: proxy.claim.is_some(),
             quiet_ms,
             ..Absent::default()
         };
-        let missed = self.proxies.iter().filter(|it| is_down(it.replica) && quiet_ms < 60_000);
+        let missed =
+            self.proxies.iter().filter(|proxy| is_down(proxy.replica) && quiet_ms < 60_000);
         Absences { proxies: missed.map(absent).collect(), ..Absences::default() }
     }
 
@@ -190,13 +192,15 @@ impl Fleet {
     fn tick(&mut self) {
         self.now += TICK_MS;
         let now = self.now;
-        let mut surveys = self.behind.map(|it| Survey {
-            revision: u64::from(!it),
+        let survey = |behind: bool| Survey {
+            revision: u64::from(!behind),
             report_every_ms: 1000,
             ..Survey::default()
-        });
-        let waves: Vec<_> = self.proxies.iter().map(|it| self.wave_of(it)).collect();
-        for (proxy, wave) in self.proxies.iter_mut().zip(waves).filter(|it| !it.0.is_away) {
+        };
+        let mut surveys = self.behind.map(survey);
+        let waves: Vec<_> = self.proxies.iter().map(|proxy| self.wave_of(proxy)).collect();
+        for (proxy, wave) in self.proxies.iter_mut().zip(waves).filter(|(proxy, _)| !proxy.is_away)
+        {
             if proxy.is_elsewhere {
                 surveys[proxy.replica].elsewhere.push(proxy.id.clone());
                 continue;
@@ -240,26 +244,16 @@ impl Fleet {
             survey.sources.push(Source { process, host });
             if now.is_multiple_of(1000) && !does(Reaction::Hangs) {
                 let ([a, b], errors) = (self.demand)(&mut self.rng, now / 1000, age.is_some());
-                let clusters =
-                    [("a".to_owned(), a), ("b".to_owned(), b)].into_iter().filter(|it| it.1 > 0);
-                let traffic = Traffic {
-                    millis: 1000,
-                    successes: a + b,
-                    errors,
-                    clusters: clusters.collect(),
-                };
+                let mut clusters = vec![("a".to_owned(), a), ("b".to_owned(), b)];
+                clusters.retain(|(_, successes)| *successes > 0);
+                let traffic = Traffic { millis: 1000, successes: a + b, errors, clusters };
                 survey.reports.push(LoadReport { id, process, age_ms: 0, traffic });
             }
         }
-        let answer = |(n, survey): (usize, Survey)| {
-            (format!("r{n}"), Some(survey).filter(|_| !self.down[n]))
-        };
-        let surveys = surveys
-            .into_iter()
-            .enumerate()
-            .filter(|(n, _)| !self.removed[*n])
-            .map(answer)
-            .collect();
+        let answer =
+            |(n, survey): (usize, _)| (format!("r{n}"), Some(survey).filter(|_| !self.down[n]));
+        let members = (0..3).zip(surveys).filter(|(n, _)| !self.removed[*n]);
+        let surveys = members.map(answer).collect();
         let absences = self.absences();
         let (rollout, members, frozen) = (&self.rollout, &self.members[..], self.frozen);
         match self.evaluator.step(Input {

@@ -7,14 +7,14 @@ use super::proxies::sizes;
 use crate::controllers::rollout::evaluator::Evaluator;
 
 fn twins(size: usize, waves: &str, seed: u64) -> Fleet {
-    Fleet::new(size, waves, "5s", seed).all(|it| it.id = "twin".into())
+    Fleet::new(size, waves, "5s", seed).all(|proxy| proxy.id = "twin".into())
 }
 
 #[test]
 fn waves_take_processes_however_they_and_the_leader_move() {
     for seed in 0..100 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let mut fleet = twins(8, "1,50%", seed).all(|it| it.reports = false);
+        let mut fleet = twins(8, "1,50%", seed).all(|proxy| proxy.reports = false);
         while fleet.run(1).is_active() {
             let reached: usize = sizes(&fleet).iter().sum();
             assert!(fleet.touched().len() <= reached, "seed {seed}");
@@ -37,7 +37,7 @@ fn waves_take_processes_however_they_and_the_leader_move() {
 fn one_that_moves_before_it_has_the_version_is_left_to_a_later_wave() {
     let mut fleet = twins(4, "2", 0);
     fleet.run_to_wave(1);
-    let moved = fleet.proxies.iter().position(|it| it.given_at.is_some()).unwrap();
+    let moved = fleet.proxies.iter().position(|proxy| proxy.given_at.is_some()).unwrap();
     fleet.proxies[moved].given_at = None;
     fleet.reconnect(moved, 0);
     assert_eq!((fleet.outcome(), sizes(&fleet)), (None, vec![2, 3]));
@@ -50,9 +50,9 @@ fn a_twin_does_not_stand_in_for_a_canary_that_fails() {
         (Reaction::Dies, Cause::Vanished),
         (Reaction::Hangs, Cause::Silent),
     ] {
-        let mut fleet = twins(4, "1", 0).all(|it| it.reaction = reaction);
+        let mut fleet = twins(4, "1", 0).all(|proxy| proxy.reaction = reaction);
         fleet.run_to_wave(1);
-        let other = fleet.proxies.iter().position(|it| it.given_at.is_none()).unwrap();
+        let other = fleet.proxies.iter().position(|proxy| proxy.given_at.is_none()).unwrap();
         fleet.run(1);
         fleet.reconnect(other, 0);
         assert_eq!((fleet.outcome(), fleet.touched().len()), (Some(cause), 1));
@@ -62,22 +62,22 @@ fn a_twin_does_not_stand_in_for_a_canary_that_fails() {
 #[test]
 fn load_reports_are_told_apart_by_their_host_or_else_brought_to_their_connection() {
     for share_a_host in [false, true] {
-        let mut fleet =
-            twins(4, "1", 0).all(|it| it.host = if share_a_host { 0 } else { it.connection as u8 });
+        let mut fleet = twins(4, "1", 0)
+            .all(|proxy| proxy.host = if share_a_host { 0 } else { proxy.connection as u8 });
         fleet.demand = Box::new(|_, _, is_new| if is_new { ([0, 0], 50) } else { ([50, 0], 0) });
         assert_eq!((fleet.outcome(), fleet.touched().len()), (Some(Cause::Errors), 1));
-        assert!(fleet.proxies.iter().all(|it| it.is_placed == share_a_host));
+        assert!(fleet.proxies.iter().all(|proxy| proxy.is_placed == share_a_host));
     }
 }
 
 #[test]
 fn a_new_leader_waits_for_the_twins_of_the_dead_one() {
-    let mut fleet = twins(3, "1", 0).all(|it| it.reports = false);
+    let mut fleet = twins(3, "1", 0).all(|proxy| proxy.reports = false);
     fleet.run_to_wave(1);
     let canary = fleet.touched()[0].replica;
     let dead = (canary + 1) % 3;
     // Neither of these is the stranded one.
-    [canary, (canary + 2) % 3].into_iter().for_each(|it| fleet.reconnect(it, it));
+    [canary, (canary + 2) % 3].into_iter().for_each(|index| fleet.reconnect(index, index));
     fleet.run(4);
     (fleet.down[dead], fleet.evaluator) = (true, Evaluator::default());
     assert_eq!((fleet.run(600), sizes(&fleet)), (Phase::Running, vec![1, 2]));

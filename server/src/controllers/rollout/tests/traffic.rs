@@ -9,12 +9,15 @@ use crate::controllers::rollout::evaluator::Evaluator;
 /// Means a second: the successes of two clusters, and errors.
 type Means = [f64; 3];
 
-/// The outcome of each seed's rollout, with how many proxies it touched.
+/// Why a rollout was undone, and how many proxies it touched.
+type Outcome = (Option<Cause>, usize);
+
+/// The outcome of each seed's rollout.
 fn outcomes(
     waves: &str,
     bake: &str,
     means: impl Fn(&mut Rng, u64, bool) -> Means + Copy + 'static,
-) -> Vec<(Option<Cause>, usize)> {
+) -> Vec<Outcome> {
     let seeds = std::env::var("CHANCERY_MODEL_SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
     let run = |seed: u64| {
         let mut fleet = Fleet::new(4, waves, bake, seed);
@@ -37,13 +40,9 @@ fn change(before: Means, after: Means) -> impl Fn(&mut Rng, u64, bool) -> Means 
 }
 
 #[track_caller]
-fn assert_all(
-    found: Vec<(Option<Cause>, usize)>,
-    expected: (Option<Cause>, usize),
-    case: impl std::fmt::Debug,
-) {
-    let wrong = found.iter().filter(|it| **it != expected).count();
-    assert_eq!(wrong, 0, "{case:?}: {:?}", found.iter().find(|it| **it != expected));
+fn assert_all(found: Vec<Outcome>, expected: Outcome, case: impl std::fmt::Debug) {
+    let wrong: Vec<_> = found.iter().filter(|outcome| **outcome != expected).collect();
+    assert!(wrong.is_empty(), "{case:?}: {wrong:?}");
 }
 
 #[test]
@@ -87,11 +86,8 @@ fn worse_traffic_stops_at_the_canary() {
         ([200.0, 130.0, 0.0], [200.0, 0.0, 0.0], Cause::Collapse),
     ] {
         for bake in ["2s", "30s"] {
-            assert_all(
-                outcomes("1,50%", bake, change(before, after)),
-                (Some(cause), 1),
-                (bake, before, after),
-            );
+            let found = outcomes("1,50%", bake, change(before, after));
+            assert_all(found, (Some(cause), 1), (bake, before, after));
         }
     }
 }
