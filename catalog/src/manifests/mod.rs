@@ -5,7 +5,6 @@
 //! neither waits for a compilation nor makes one run again. Only the kinds that define services concern both.
 
 mod access;
-mod cache;
 mod change;
 mod edits;
 mod findings;
@@ -18,7 +17,6 @@ mod report;
 mod routing;
 mod state;
 mod stored;
-mod upgrade;
 mod upkeep;
 mod write;
 

@@ -8,12 +8,11 @@ use chancery_api::policy::{self, Policy, Stages};
 use chancery_manifests::{Compiled, ObjectId, Objects, ProxyRole, Status};
 use chancery_store::{Item, Txn, View};
 
-use super::cache::Output;
 use super::change::{Change, summary};
 use super::edits::{self, Edited};
 use super::mirror::Mirror;
 use super::reads::undone;
-use super::state::State;
+use super::state::{Output, State};
 use super::stored::{self, Edit, Partition, PartitionRecord, ROLE, STATUS};
 use crate::model::applied::SnapshotChange;
 use crate::model::{Error, Outcome, WriteOptions, layout, names, rollouts};

@@ -1,4 +1,5 @@
-//! Background work on manifests: compiles the roles that proxies ask for, and removes assignments that nothing uses.
+//! Background work on manifests: compiles the roles that proxies ask for, compiles again after an upgrade, and removes
+//! assignments that nothing uses.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,12 +13,12 @@ use super::on_demand::OnDemand;
 use super::routing::{Compilation, MAX_ROLES};
 use super::state::State;
 use super::stored::{self, Edit, ORPHAN, Partition, ROLE, VACANCY};
-use super::upgrade;
 use super::write::commit_as_system;
 use crate::model::event::{Action, Event};
+use crate::model::feature::{self, Feature};
 use crate::model::layout::{self, ENDPOINTS_GROUP, SHARED};
 use crate::model::{Consistency, Error, Outcome, Subject};
-use crate::transaction::Lane;
+use crate::transaction::{Lane, require_unfrozen};
 
 const TICK: Duration = Duration::from_millis(100);
 /// After a compilation that proxies caused, this replica makes no other for so long, nor for as long as it took.
@@ -25,6 +26,8 @@ const MIN_PAUSE: Duration = Duration::from_millis(500);
 /// Proxies cannot use up the room that objects need.
 const MAX_ROLES_ON_DEMAND: usize = MAX_ROLES / 2;
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
+/// A failed compilation after an upgrade is repeated after this long, or ten times as long as it took.
+const UPGRADE_RETRY: Duration = Duration::from_secs(1);
 
 pub async fn run(state: Arc<State>, awaited: impl Fn() -> Vec<String>) {
     let sweep_every = state.runner.settings.retire_after.clamp(TICK, SWEEP_EVERY);
@@ -36,7 +39,7 @@ pub async fn run(state: Arc<State>, awaited: impl Fn() -> Vec<String>) {
     if state.runner.store.watch().wait_for(has_any).await.is_err() {
         return;
     }
-    tokio::spawn(upgrade::compile_after_upgrade(state.clone()));
+    tokio::spawn(compile_after_upgrade(state.clone()));
     loop {
         sleep(TICK).await;
         let view = state.runner.store.view();
@@ -141,4 +144,39 @@ fn plan_sweep(state: &State, view: &View) -> Result<Txn, Error> {
         time_ms: state.runner.now_ms(),
         ..Txn::default()
     })
+}
+
+/// Compiles the stored objects again, so that a release's fixes do not wait for the next write.
+///
+/// Runs once for each start of a replica, when every member compiles as this one does. Nothing is written unless the
+/// result differs, so it needs no record of who compiled last, which a member of an earlier release would not keep.
+async fn compile_after_upgrade(state: Arc<State>) {
+    let is_upgraded = |view: &Arc<View>| feature::supports(view, Feature::Recompiling);
+    if state.runner.store.watch().wait_for(is_upgraded).await.is_err() {
+        return;
+    }
+    let mut has_warned = false;
+    loop {
+        let started = Instant::now();
+        let Err(error) = compile_again(&state).await else { return };
+        if !matches!(error, Error::Unavailable(_)) && !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!(%error, "the manifests are not yet compiled by this release");
+        }
+        sleep(UPGRADE_RETRY.max(started.elapsed() * 10)).await;
+    }
+}
+
+/// A write like any other: a freeze and a rollout under way hold it up, and a snapshot's policy stages it.
+async fn compile_again(state: &Arc<State>) -> Result<Outcome, Error> {
+    require_unfrozen(&*state.runner.view(Consistency::Linearizable).await?)?;
+    let message = "Compile again after an upgrade";
+    let event = Event::named(Action::ManifestsCompile, None).with_message(message);
+    let plan = |compilation: Compilation<'_>| {
+        let mut txn = compilation.recompile()?;
+        if !txn.ops.is_empty() {
+            txn.conditions.push(require_unfrozen(compilation.view)?);
+        }
+        Ok(txn)
+    };
+    commit_as_system(state, event, message, plan).await
 }

@@ -3,7 +3,6 @@
 //! Nothing here writes to the store.
 
 pub mod applied;
-pub mod baseline;
 mod caller;
 mod error;
 pub mod event;

@@ -6,8 +6,6 @@ use chancery_api::policy::Policy;
 pub use chancery_api::rollouts::RolloutState as Phase;
 use serde::{Deserialize, Serialize};
 
-use super::baseline::Baseline;
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rollout {
     pub phase: Phase,
@@ -179,4 +177,44 @@ impl Rollout {
         self.judge(if self.phase == Phase::Reverted { Verdict::Failed } else { Verdict::Stopped });
         (self.ending, self.ended_ms) = (Some(ending), Some(now_ms));
     }
+}
+
+/// The traffic of a group of proxies. Rates are for the average proxy, in successes a second.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    /// How many of the proxies have reported.
+    pub proxies: usize,
+    /// The time that their reports cover, summed.
+    pub seconds: f64,
+    pub successes: f64,
+    pub errors: f64,
+    pub rate: f64,
+    pub clusters: BTreeMap<String, f64>,
+    /// How many times more the reports varied than independent requests would; at least 1.
+    pub burstiness: f64,
+}
+
+impl Sample {
+    /// The seconds that the average proxy's reports cover.
+    pub fn duration(&self) -> f64 {
+        self.seconds / self.proxies.max(1) as f64
+    }
+
+    pub fn cluster(&self, name: &str) -> f64 {
+        self.clusters.get(name).copied().unwrap_or(0.0)
+    }
+
+    pub fn requests(&self) -> f64 {
+        self.successes + self.errors
+    }
+}
+
+/// Traffic just before a wave opened.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Baseline {
+    pub own: Sample,
+    /// The proxies whose traffic shows what would have happened anyway.
+    pub others: Sample,
+    /// Whether `others` stay on the last good version. Otherwise they are the earlier waves.
+    pub controlled: bool,
 }

@@ -152,16 +152,12 @@ impl<'a> StoredRollout<'a> {
     }
 }
 
-/// Whether a snapshot's latest content is still on its way to proxies, or was undone. `hash` is that of the staged
-/// content.
+/// Whether a snapshot's latest content is still on its way to proxies, or was undone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ReleaseState {
-    Running {
-        hash: String,
-    },
+    Running,
     /// The snapshot's current version is the one that undid it.
     Undone {
-        hash: String,
         reason: String,
     },
 }
@@ -169,11 +165,10 @@ pub enum ReleaseState {
 pub fn release_state(view: &View, name: &str) -> Option<ReleaseState> {
     let StoredRollout { rollout, snapshot, .. } = read(view, name).ok()??;
     if rollout.phase.is_active() {
-        return Some(ReleaseState::Running { hash: rollout.hash });
+        return Some(ReleaseState::Running);
     }
     let is_undone = rollout.undo_version? == snapshot.version.as_ref()?.version;
-    is_undone
-        .then_some(ReleaseState::Undone { reason: rollout.ending?.in_full(), hash: rollout.hash })
+    is_undone.then_some(ReleaseState::Undone { reason: rollout.ending?.in_full() })
 }
 
 /// The last good version, if the current one is a rollout's or has taken its place. Those between them were never

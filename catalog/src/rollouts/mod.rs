@@ -12,10 +12,9 @@ use chancery_store::{View, WriteError};
 
 pub use self::policies::RolloutPolicies;
 pub use self::step::{Command, Opening, Step};
-pub use crate::model::baseline::{Baseline, Sample};
 use crate::model::event::{Action, Event, SYSTEM_AUTHOR};
 pub use crate::model::rollout_state::{
-    Cause, Counts, Ending, LastGood, Opened, Phase, Rollout, Verdict,
+    Baseline, Cause, Counts, Ending, LastGood, Opened, Phase, Rollout, Sample, Verdict,
 };
 pub use crate::model::rollouts::{
     ReleaseState, StoredRollout, active, key, last_good, policy, policy_key, read, release_state,
