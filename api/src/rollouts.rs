@@ -22,9 +22,15 @@ pub enum RolloutState {
     Aborted,
 }
 
+impl RolloutState {
+    pub fn is_active(self) -> bool {
+        matches!(self, RolloutState::Running | RolloutState::Paused)
+    }
+}
+
 impl OrUnknown<RolloutState> {
     pub fn is_active(&self) -> bool {
-        matches!(self, OrUnknown::Known(RolloutState::Running | RolloutState::Paused))
+        matches!(self, OrUnknown::Known(state) if state.is_active())
     }
 }
 

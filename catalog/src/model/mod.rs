@@ -3,7 +3,6 @@
 //! Nothing here writes to the store.
 
 pub mod applied;
-pub mod baseline;
 mod caller;
 mod error;
 pub mod event;
@@ -20,6 +19,7 @@ pub mod rollout_state;
 pub mod rollouts;
 mod settings;
 pub mod snapshot;
+pub mod stored_json;
 pub mod token;
 
 pub use self::caller::{Caller, ROOT, is_protected};
