@@ -160,7 +160,7 @@ async fn every_write_during_a_rollout_has_its_result() {
     for (n, (write, undoes)) in (10..).zip(endings) {
         let reply: SnapshotWritten = write.parse().await;
         let rollout = current(&api).await;
-        assert_eq!((rollout.state, reply.staged), (RolloutState::Aborted, None));
+        assert_eq!((rollout.state, reply.staged), (RolloutState::Aborted.into(), None));
         assert_eq!(rollout.undo_version == Some(reply.version), undoes, "{rollout:?}");
         api.put(STAGED, variant(n)).expect(200).await;
     }
@@ -209,7 +209,7 @@ async fn a_version_that_no_proxy_has_gives_way_and_the_last_good_one_stays() {
             assert!(reply.warnings[0].contains("takes its place"), "{reply:?}");
             let rollout = reply.rollout.unwrap();
             assert_eq!(rollout.last_good_version, good.version);
-            assert_eq!(json!(rollout.policy.bake), "1m");
+            assert_eq!(json!(rollout.policy)["bake"], "1m");
         }
         let undo =
             if round % 2 == 0 { format!("{ROLLOUT}/abort") } else { format!("{WEB}/rollback") };
