@@ -137,10 +137,8 @@ impl Compiler {
         if mesh != self.mesh {
             last.clear();
         }
-        let mut roles: BTreeSet<ProxyRole> =
-            mesh.namespaces().into_iter().map(ProxyRole::Sidecar).collect();
-        roles.extend(wanted.iter().cloned());
-        for role in roles {
+        let precompiled = mesh.namespaces().cloned().map(ProxyRole::Sidecar);
+        for role in BTreeSet::from_iter(precompiled.chain(wanted.iter().cloned())) {
             let ProxyRole::Sidecar(namespace) = &role else { continue };
             let built = last.remove(&role).unwrap_or_else(|| self.build(&mesh.proxy(namespace)));
             budget.take(&built)?;

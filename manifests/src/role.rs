@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::objects::{is_label, is_name, is_namespace};
+use crate::objects::{format_labels, is_label, is_name, is_namespace};
 
 /// A role's text form is the name of its snapshot and the `node.cluster` of its proxies. It is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -74,8 +74,7 @@ impl fmt::Display for ProxyRole {
         match self {
             ProxyRole::Gateway { namespace, name } => write!(f, "@gateway/{namespace}/{name}"),
             ProxyRole::Selector { labels, namespace } => {
-                let pairs: Vec<_> = labels.iter().map(|(k, v)| format!("{k}={v}")).collect();
-                write!(f, "@selector/{}", pairs.join(","))?;
+                write!(f, "@selector/{}", format_labels(labels))?;
                 namespace.iter().try_for_each(|namespace| write!(f, "@{namespace}"))
             }
             ProxyRole::Sidecar(namespace) => write!(f, "@sidecar/{namespace}"),

@@ -35,14 +35,8 @@ const TABLES: [&str; 3] = [
 ];
 
 /// The tables are part of the source, and a test reads them all: a fault in one is a bug, never a user's input.
-pub static TYPES: LazyLock<HashMap<&'static str, Definition>> = LazyLock::new(parse);
+pub static TYPES: LazyLock<HashMap<&'static str, Type>> = LazyLock::new(parse);
 
-pub enum Definition {
-    Record(Record),
-    Alias(Type),
-}
-
-#[derive(Default)]
 pub struct Record {
     pub fields: Vec<Field>,
     pub exclusive: Vec<Vec<&'static str>>,
@@ -80,6 +74,7 @@ pub enum Shape {
     IntOrString,
     List(Box<Type>),
     Map(Box<Type>),
+    Record(Record),
     Named(&'static str),
 }
 
@@ -98,18 +93,16 @@ impl Type {
     }
 }
 
-pub fn definition(name: &str) -> &'static Definition {
+pub fn definition(name: &str) -> &'static Type {
     TYPES.get(name).unwrap_or_else(|| panic!("the schema defines no {name}"))
 }
 
 pub fn record(name: &str) -> &'static Record {
-    match definition(name) {
-        Definition::Record(record) => record,
-        Definition::Alias(_) => panic!("{name} is not a record"),
-    }
+    let Shape::Record(record) = &definition(name).shape else { panic!("{name} is not a record") };
+    record
 }
 
-fn parse() -> HashMap<&'static str, Definition> {
+fn parse() -> HashMap<&'static str, Type> {
     let (mut types, mut open) = (HashMap::new(), "");
     for line in TABLES.iter().flat_map(|table| table.lines()) {
         let words: Vec<&'static str> = line.split_whitespace().collect();
@@ -117,22 +110,21 @@ fn parse() -> HashMap<&'static str, Definition> {
             [] => continue,
             [first, ..] if first.starts_with('#') => continue,
             [name, shape, ref rules @ ..] if line.starts_with(' ') => {
-                let Some(Definition::Record(record)) = types.get_mut(open) else {
+                let Some(Type { shape: Shape::Record(record), .. }) = types.get_mut(open) else {
                     panic!("{line:?} stands in no record")
                 };
                 record.fields.push(field(name, shape, rules));
                 continue;
             }
-            [name, "=", shape, ref rules @ ..] => {
-                (name, Definition::Alias(field(name, shape, rules).ty))
-            }
+            [name, "=", shape, ref rules @ ..] => (name, field(name, shape, rules).ty),
             [name, ref rules @ ..] => {
                 let group = |rule: &&'static str| match rule.strip_prefix("exclusive=") {
                     Some(names) => names.split(',').collect(),
                     None => panic!("{line:?} has an unknown rule"),
                 };
-                let exclusive = rules.iter().map(group).collect();
-                (name, Definition::Record(Record { exclusive, ..Record::default() }))
+                let record =
+                    Record { fields: Vec::new(), exclusive: rules.iter().map(group).collect() };
+                (name, Type { shape: Shape::Record(record), ..Type::default() })
             }
         };
         assert!(types.insert(name, definition).is_none(), "{name} is defined twice");
@@ -186,41 +178,40 @@ pub fn has_effect(value: &Value) -> bool {
 }
 
 /// Adds the paths of the unsupported fields that stored JSON sets.
-fn find_unsupported(record: &Record, json: &Value, path: &str, found: &mut Vec<String>) {
-    fn within(ty: &Type, json: &Value, path: &dyn Fn() -> String, found: &mut Vec<String>) {
-        match (&ty.shape, json) {
-            (Shape::Named(name), Value::Object(_) | Value::Array(_)) => match definition(name) {
-                Definition::Record(record) => {
-                    find_unsupported(record, json, &(path() + "."), found)
-                }
-                Definition::Alias(ty) => within(ty, json, path, found),
-            },
-            (Shape::List(item), Value::Array(items)) => {
-                for (index, json) in items.iter().enumerate() {
-                    within(item, json, &|| format!("{}[{index}]", path()), found);
+fn find_unsupported(ty: &Type, json: &Value, path: &dyn Fn() -> String, found: &mut Vec<String>) {
+    match (&ty.shape, json) {
+        (Shape::Named(name), Value::Object(_) | Value::Array(_)) => {
+            find_unsupported(definition(name), json, path, found)
+        }
+        (Shape::Record(record), _) => {
+            for field in &record.fields {
+                let path = || format!("{}.{}", path(), field.name);
+                match json.get(field.name) {
+                    Some(json) if field.is_unsupported(json) && has_effect(json) => {
+                        found.push(path())
+                    }
+                    Some(json) => find_unsupported(&field.ty, json, &path, found),
+                    None => {}
                 }
             }
-            (Shape::Map(item), Value::Object(entries)) => {
-                for (key, json) in entries {
-                    within(item, json, &|| format!("{}.{key}", path()), found);
-                }
+        }
+        (Shape::List(item), Value::Array(items)) => {
+            for (index, json) in items.iter().enumerate() {
+                find_unsupported(item, json, &|| format!("{}[{index}]", path()), found);
             }
-            _ => {}
         }
-    }
-    for field in &record.fields {
-        let path = || format!("{path}{}", field.name);
-        match json.get(field.name) {
-            Some(json) if field.is_unsupported(json) && has_effect(json) => found.push(path()),
-            Some(json) => within(&field.ty, json, &path, found),
-            None => {}
+        (Shape::Map(item), Value::Object(entries)) => {
+            for (key, json) in entries {
+                find_unsupported(item, json, &|| format!("{}.{key}", path()), found);
+            }
         }
+        _ => {}
     }
 }
 
 /// The paths of the fields in a stored object that Chancery does not support. `label` is that of the object's kind.
 pub fn unsupported_paths(label: &str, json: &Value) -> Vec<String> {
     let mut found = Vec::new();
-    find_unsupported(record(label), json, "", &mut found);
-    found
+    find_unsupported(definition(label), json, &String::new, &mut found);
+    found.iter().map(|path| path.trim_start_matches('.').to_owned()).collect()
 }

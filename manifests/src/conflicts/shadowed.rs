@@ -3,7 +3,9 @@
 //! Every reported route is shadowed, but not every shadowed route is reported: routes that shadow another only together
 //! are missed, and two regular expressions are not compared.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
 
 use crate::hash::HashMap;
 use crate::model::{KeyMatch, Match, Origin, Path, Proxy, TextMatch, VirtualHost};
@@ -25,8 +27,7 @@ pub fn find_shadowed(proxy: &Proxy) -> Vec<Shadowed> {
 
 /// Reports each route once, on however many hosts and proxies it is shadowed.
 pub fn note_shadowed<'a>(all: impl Iterator<Item = &'a Shadowed>, statuses: &mut Statuses) {
-    let mut reported = HashSet::new();
-    for Shadowed { route, by, host } in all.filter(|shadowed| reported.insert(&shadowed.route)) {
+    for Shadowed { route, by, host } in all.unique_by(|&shadowed| &shadowed.route) {
         let message = format!(
             "{route} is hidden on the host {host}: {by} comes first and takes all its requests"
         );

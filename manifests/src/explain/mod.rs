@@ -6,8 +6,8 @@ mod explanation;
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
+use itertools::Itertools;
 
-pub use self::explanation::{Explanation, Outcome, Portion, Rule, Target};
 use crate::model::{
     FilterChain, HttpMode, Listener, NetworkFilter, NormalizedRequest, Origin, Proxy, Request,
     RouteTable, split_port,
@@ -15,6 +15,8 @@ use crate::model::{
 use crate::objects::Objects;
 use crate::role::ProxyRole;
 use crate::translate::translate;
+
+pub use self::explanation::{Explanation, Outcome, Portion, Rule, Target};
 
 const MAX_ALSO_MATCHED: usize = 10;
 
@@ -94,9 +96,8 @@ fn listener<'a>(proxy: &'a Proxy, request: &NormalizedRequest) -> Result<&'a Lis
         .or_else(|| on_port().find(|listener| Some(listener.address.ip()) == request.address()))
         .or_else(|| on_port().next())
         .ok_or_else(|| {
-            let ports: BTreeSet<_> = open().map(|listener| listener.address.port()).collect();
-            let ports: Vec<_> = ports.iter().map(u16::to_string).collect();
-            let open = if ports.is_empty() { "none".to_owned() } else { ports.join(", ") };
+            let ports = open().map(|listener| listener.address.port()).sorted().dedup().join(", ");
+            let open = if ports.is_empty() { "none" } else { &ports };
             format!("nothing listens on port {}; open ports: {open}", request.port)
         })
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::references::References;
 use crate::hash::HashMap;
 use crate::model::{AltName, ClientTls, Secret};
@@ -94,11 +96,8 @@ impl<'a> Policies<'a> {
             let targets = || spec.target_refs.iter().map(|target| &target.to);
             let users =
                 targets().filter_map(|to| self.users.get(&(&*object.id.namespace, &*to.name)));
-            let mut users: Vec<_> = users.flatten().collect();
-            users.sort();
-            users.dedup();
-            let mut ancestors: Vec<_> =
-                users.iter().take(MAX_ANCESTORS).map(|id| parent_ref(id)).collect();
+            let users = users.flatten().copied().sorted().dedup();
+            let mut ancestors = users.take(MAX_ANCESTORS).map(parent_ref).collect_vec();
             // Without users the target stands in as the ancestor, so that a fault shows before any route depends on the
             // policy.
             if ancestors.is_empty() {

@@ -160,7 +160,7 @@ impl<'a, 's> Backends<'a, 's> {
             })?;
             let cluster = variant(&mut cluster, "tls");
             cluster.tls = Some(ClientTls { certificate: client.certificate.clone(), ..tls });
-            cluster.settings.names_from_host = false;
+            cluster.names_from_host = false;
             cluster.sources.push(id.clone());
         }
         let needs_tls = |protocol: &str| {

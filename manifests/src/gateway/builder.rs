@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 
+use itertools::Itertools;
+
 use super::backends::Client;
 use super::class::refuse_parameters;
 use super::listener::ListenerBuilder;
@@ -10,13 +12,12 @@ use super::ports;
 use super::references::References;
 use super::route::MAX_ROUTES;
 use crate::model::{Proxy, TlsSide};
-use crate::objects::gateway_api::{Gateway, GatewayClass, IP_ADDRESS};
+use crate::objects::gateway_api::{Address, Gateway, GatewayClass, IP_ADDRESS};
 use crate::objects::{Object, ObjectId};
 use crate::role::ProxyRole;
 use crate::services::ProxyKind;
 use crate::status::{
-    ACCEPTED, Address, Condition, PROGRAMMED, Problem, Statuses, accepted, positive_condition,
-    resolved_refs,
+    ACCEPTED, Condition, PROGRAMMED, Problem, Statuses, accepted, positive_condition, resolved_refs,
 };
 
 pub struct GatewayBuilder<'a> {
@@ -129,7 +130,7 @@ impl<'a> GatewayBuilder<'a> {
 
     fn names(&self, is_wanted: fn(&ListenerBuilder<'_>) -> bool) -> String {
         let wanted = self.listeners.iter().filter(|listener| is_wanted(listener));
-        wanted.map(|listener| &*listener.spec.name).collect::<Vec<_>>().join(", ")
+        wanted.map(|listener| &*listener.spec.name).join(", ")
     }
 
     fn accepted(&self) -> Condition {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use chancery_proto::reading::quote;
+use itertools::Itertools;
 
 use crate::model::{
     AuthProtocol, AuthRequest, Cors, HeaderChanges, HeaderEdits, Pattern, Redirect, RedirectPort,
@@ -129,14 +130,10 @@ fn header_edits(
         set.retain(|header| !is_host(header));
     }
     let pairs = |headers: Vec<&Header>| {
-        let mut pairs: Vec<(String, String)> = Vec::new();
-        for Header { name, value } in headers {
-            check_header_edit(name, value)?;
-            if !pairs.iter().any(|(known, _)| known.eq_ignore_ascii_case(name)) {
-                pairs.push((name.to_ascii_lowercase(), value.clone()));
-            }
-        }
-        Ok::<_, String>(pairs)
+        headers.iter().try_for_each(|header| check_header_edit(&header.name, &header.value))?;
+        let pairs =
+            headers.iter().map(|header| (header.name.to_ascii_lowercase(), header.value.clone()));
+        Ok::<_, String>(pairs.unique_by(|(name, _)| name.clone()).collect())
     };
     let (set, remove) = (pairs(set)?, header_removals(&filter.remove)?);
     Ok(HeaderEdits { set, add: pairs(filter.add.iter().collect())?, remove, substitutes: false })

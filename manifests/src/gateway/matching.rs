@@ -1,5 +1,7 @@
 //! Translates a rule's matches, and ranks them by the specification's precedence.
 
+use itertools::Itertools;
+
 use crate::model::{KeyMatch, Match, Path, Pattern, TextMatch};
 use crate::objects::gateway_api::{MatchType, Method, PathMatch, RouteMatch, ValueMatch};
 
@@ -83,16 +85,12 @@ fn key_matches(
     written: &[ValueMatch],
     name_of: fn(&str) -> String,
 ) -> Result<Vec<KeyMatch>, String> {
-    let mut matches: Vec<KeyMatch> = Vec::new();
-    for ValueMatch { r#type, name, value } in written {
-        let name = name_of(name);
-        if matches.iter().all(|known| known.name != name) {
-            let value = match r#type {
-                MatchType::RegularExpression => TextMatch::Regex(Pattern::new(value)?),
-                _ => TextMatch::Exact(value.clone()),
-            };
-            matches.push(KeyMatch::new(name, value));
-        }
-    }
-    Ok(matches)
+    let translate = |ValueMatch { r#type, name, value }: &ValueMatch| {
+        let value = match r#type {
+            MatchType::RegularExpression => TextMatch::Regex(Pattern::new(value)?),
+            _ => TextMatch::Exact(value.clone()),
+        };
+        Ok(KeyMatch::new(name_of(name), value))
+    };
+    written.iter().unique_by(|key| name_of(&key.name)).map(translate).collect()
 }

@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use crate::hash::HashMap;
 use crate::model::{Pem, Secret, SecretData, TlsSide};
 use crate::objects::gateway_api::{Reference, ReferenceGrant, is_kind};
@@ -126,15 +128,9 @@ pub fn keep_loaded(
     loaded: impl Iterator<Item = Result<Arc<Secret>, Problem>>,
     unresolved: &mut Vec<Problem>,
 ) -> Vec<Arc<Secret>> {
-    let mut secrets: Vec<Arc<Secret>> = Vec::new();
-    for result in loaded {
-        match result {
-            Ok(secret) if secrets.iter().any(|known| known.name == secret.name) => {}
-            Ok(secret) => secrets.push(secret),
-            Err(problem) => unresolved.push(problem),
-        }
-    }
-    secrets
+    let secrets =
+        loaded.filter_map(|result| result.map_err(|problem| unresolved.push(problem)).ok());
+    secrets.unique_by(|secret| secret.name.clone()).collect()
 }
 
 fn bundle(parts: &[Arc<Secret>], unresolved: &mut Vec<Problem>) -> Arc<Secret> {
@@ -156,9 +152,8 @@ fn bundle(parts: &[Arc<Secret>], unresolved: &mut Vec<Problem>) -> Arc<Secret> {
         );
         unresolved.push(Problem::new(INVALID_CA, message));
     }
-    let names: Vec<&str> = parts.iter().map(|part| &*part.name).collect();
     Arc::new(Secret {
-        name: names.join("+"),
+        name: parts.iter().map(|part| &part.name).join("+"),
         material: SecretData::Trust { authorities: Pem::Inline(all.into()), revoked },
         sources: parts.iter().flat_map(|part| part.sources.clone()).collect(),
     })

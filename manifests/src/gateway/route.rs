@@ -1,11 +1,14 @@
 //! A route on its way to a parent, the result of attaching it, and the limit on routes.
 
+use std::fmt::Display;
+
+use itertools::Itertools;
+
 use super::hostname::Hostname;
 use super::rules::ParsedRules;
 use crate::objects::Object;
 use crate::objects::gateway_api::RouteSpec;
 use crate::status::{Condition, Problem};
-use std::fmt::Display;
 
 /// A route of any kind.
 pub struct ParsedRoute<'a> {
@@ -17,13 +20,12 @@ pub struct ParsedRoute<'a> {
 
 impl<'a> ParsedRoute<'a> {
     pub fn new(object: &'a Object, spec: &'a RouteSpec) -> ParsedRoute<'a> {
-        let mut hostnames: Vec<_> = spec.hostnames.iter().map(|host| Hostname::new(host)).collect();
-        hostnames.sort_unstable();
-        hostnames.dedup();
+        let mut hostnames =
+            spec.hostnames.iter().map(|host| Hostname::new(host)).sorted().dedup().collect_vec();
         if hostnames.is_empty() {
             hostnames.push(Hostname::ANY);
         }
-        let parsed = object.memo.get_or_init(|| ParsedRules::new(&object.id, &spec.rules));
+        let parsed = object.memo(|| ParsedRules::new(&object.id, &spec.rules));
         ParsedRoute { object, parsed, hostnames }
     }
 }

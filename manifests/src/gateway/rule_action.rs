@@ -80,8 +80,8 @@ impl RuleAction {
     pub fn with_session_cookie(mut self, session: &Arc<Session>, namespace: &str) -> RuleAction {
         for RuleBackend { target, edits, .. } in &mut self.backends {
             let Ok(target) = target else { continue };
-            if let Some(cookie) = session::backend_cookie(session, namespace, target) {
-                edits.response.add.push(("set-cookie".to_owned(), cookie.set_cookie));
+            if let Some((_, set_cookie)) = session::backend_cookie(session, namespace, target) {
+                edits.response.add.push(("set-cookie".to_owned(), set_cookie));
             }
         }
         self.forward.session = Some(session.clone());
@@ -95,9 +95,9 @@ impl RuleAction {
         namespace: &str,
     ) -> Option<(KeyMatch, RuleAction)> {
         let target = self.backends.first()?.target.as_ref().ok()?;
-        let cookie = session::backend_cookie(session, namespace, target)?;
+        let (matcher, _) = session::backend_cookie(session, namespace, target)?;
         self.forward.session = Some(session.clone());
-        Some((cookie.matcher, self))
+        Some((matcher, self))
     }
 
     pub fn redirects(&self) -> bool {

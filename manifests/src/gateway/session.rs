@@ -12,12 +12,6 @@ use crate::objects::gateway_api::{
     BackendTarget, Lifetime, PersistenceType, Rule, SessionPersistence,
 };
 
-/// The cookie that keeps a session with one backend of its rule.
-pub struct BackendCookie {
-    pub matcher: KeyMatch,
-    pub set_cookie: String,
-}
-
 /// Adds a message to `ignored` for each setting that can have no effect.
 pub fn translate(
     id: &ObjectId,
@@ -56,12 +50,13 @@ pub fn translate(
     }))
 }
 
+/// The cookie that keeps a session with one backend of its rule: the match for it, and its `Set-Cookie` value.
 /// `namespace` is the route's.
 pub fn backend_cookie(
     session: &Session,
     namespace: &str,
     BackendTarget { to, port, .. }: &BackendTarget,
-) -> Option<BackendCookie> {
+) -> Option<(KeyMatch, String)> {
     let Session::Cookie { name, seconds } = session else { return None };
     let backend =
         digest(&[to.namespace(namespace), &to.name, &port.unwrap_or_default().to_string()]);
@@ -69,8 +64,7 @@ pub fn backend_cookie(
     let among_others = Pattern::trusted(format!("(.*; *)?{}(;.*)?", Pattern::escape(&cookie)));
     let age = seconds.map(|seconds| format!("; Max-Age={seconds}")).unwrap_or_default();
     let set_cookie = format!("{cookie}{age}; Path=/; HttpOnly");
-    let matcher = KeyMatch::new("cookie", TextMatch::Regex(among_others));
-    Some(BackendCookie { matcher, set_cookie })
+    Some((KeyMatch::new("cookie", TextMatch::Regex(among_others)), set_cookie))
 }
 
 /// Clients hold these digests in cookies, so changing the formula would end their sessions.

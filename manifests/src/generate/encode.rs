@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chancery_proto::{Kind, Resource, Schema, Source};
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::hash::HashMap;
@@ -20,7 +21,7 @@ pub fn resource(kind: Kind, mut json: Value) -> Result<Resource, String> {
             let fault = |problem: chancery_proto::Problem| {
                 format!("{}: {}", problem.field.unwrap_or_default(), problem.message)
             };
-            Err(problems.errors.into_iter().map(fault).collect::<Vec<_>>().join("; "))
+            Err(problems.errors.into_iter().map(fault).join("; "))
         }
     }
 }

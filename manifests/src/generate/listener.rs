@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::sync::{Arc, LazyLock};
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::encode::{ads, duration, typed};
@@ -43,9 +44,8 @@ pub fn listener(listener: &Listener) -> Value {
         if *intercepts {
             // The inspector waits for the client to send first, which on other ports may never happen.
             let named = chains.iter().filter(|chain| !chain.server_names.is_empty());
-            let mut ports: Vec<u32> = named.filter_map(|chain| chain.port).map(u32::from).collect();
-            ports.sort_unstable();
-            ports.dedup();
+            let ports = named.filter_map(|chain| chain.port).map(u32::from);
+            let ports = ports.sorted().dedup().collect_vec();
             let is_port =
                 |port: &u32| json!({"destination_port_range": {"start": port, "end": port + 1}});
             inspector["filter_disabled"] = match &ports[..] {
@@ -166,9 +166,10 @@ fn tcp(backends: &[Backend], port: u16) -> Value {
         proxy["hash_policy"] = json!([{"source_ip": {}}]);
     }
     // Envoy has these limits only on the listener's side, so the first cluster's settings apply to all.
-    let pool = &clusters[0].0.settings.pool;
-    proxy["idle_timeout"] = pool.tcp_idle_timeout.map(duration).into();
-    proxy["max_downstream_connection_duration"] = pool.lifetime.map(duration).into();
+    let pool = &clusters[0].0.pool.tcp;
+    proxy["idle_timeout"] = pool.idle_timeout.map(|time| duration(time.0)).into();
+    proxy["max_downstream_connection_duration"] =
+        pool.max_connection_duration.positive().map(duration).into();
     match &clusters[..] {
         [(only, _)] => proxy["cluster"] = only.name.as_str().into(),
         _ => {

@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use chancery_proto::{Kind, Reference, Resource};
+use itertools::Itertools;
 
 use self::encode::Cache;
 use self::table::EncodedRoute;
@@ -69,13 +70,12 @@ impl Generator {
             builder.add(self.secrets.get(secret, encode), &secret.sources);
         }
 
-        let SnapshotBuilder { mut resources, mut sources, assignments, mut faults, parts, .. } =
+        let SnapshotBuilder { mut resources, sources, assignments, mut faults, parts, .. } =
             builder;
         resources.sort_unstable_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
-        sources.sort_unstable();
-        sources.dedup();
         faults.sort();
-        let snapshot = Snapshot { resources, sources: sources.into_iter().cloned().collect() };
+        let sources = sources.into_iter().sorted_unstable().dedup().cloned().collect();
+        let snapshot = Snapshot { resources, sources };
         Generated { snapshot: Arc::new(snapshot), assignments, faults, _parts: parts }
     }
 
@@ -149,8 +149,6 @@ impl<'a> SnapshotBuilder<'a> {
             }
             hosts.push(routes);
         }
-        clusters.sort_unstable();
-        clusters.dedup();
         let reference = |name: &str| Reference { kind: Kind::Cluster, name: name.to_owned() };
         let body = table::assemble(table, hosts);
         let body = generator.tables.get(&body, || body.clone());
@@ -160,7 +158,7 @@ impl<'a> SnapshotBuilder<'a> {
             name: table.name.clone(),
             body: Bytes::clone(&body),
             ttl: None,
-            references: clusters.into_iter().map(reference).collect(),
+            references: clusters.into_iter().sorted_unstable().dedup().map(reference).collect(),
             aliases: Vec::new(),
         });
     }

@@ -1,7 +1,9 @@
 //! The routes of each host on a Gateway's port.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+
+use itertools::Itertools;
 
 use super::rules::matches_all;
 use super::server::{ResolvedServer, Server, ServerMode};
@@ -46,9 +48,8 @@ fn concatenate(mut parts: Vec<(usize, &[Arc<Route>])>) -> Vec<Arc<Route>> {
     });
     let (heads, tails): (Vec<_>, Vec<_>) = split.unzip();
     // One VirtualService can be attached through several servers.
-    let mut seen = HashSet::new();
     let all = heads.into_iter().chain(tails).flatten();
-    all.filter(|route| seen.insert((&route.origin, &route.matcher))).cloned().collect()
+    all.unique_by(|&route| (&route.origin, &route.matcher)).cloned().collect()
 }
 
 /// The servers that share a TLS port. A request may reach a server that does not own its host: a browser reuses a

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use itertools::Itertools;
+
 use super::builder::IstioGatewayBuilder;
 use super::proxy::proxy;
-use crate::hash::HashMap;
 use crate::model::Proxy;
 use crate::objects::{Labels, ObjectId, Objects, has_labels};
 use crate::role::ProxyRole;
@@ -23,10 +24,8 @@ pub fn proxies(
     for (at, gateway) in gateways.iter().enumerate() {
         by_selector.entry(&gateway.spec.selector).or_default().push(at);
     }
-    let mut by_first_label: HashMap<_, Vec<_>> = HashMap::default();
-    for (selector, indexes) in &by_selector {
-        by_first_label.entry(selector.first_key_value()).or_default().push((*selector, indexes));
-    }
+    let by_first_label =
+        by_selector.iter().into_group_map_by(|&(&selector, _)| selector.first_key_value());
     let asked = wanted.iter().filter_map(|role| match role {
         ProxyRole::Selector { labels, namespace } => Some((labels, namespace.as_deref())),
         _ => None,

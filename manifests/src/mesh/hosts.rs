@@ -30,7 +30,7 @@ impl MeshHost {
         Some(MeshHost {
             ports: service.ports.iter().map(|port| (port.number, port.protocol)).collect(),
             addresses: service.addresses(),
-            kind: if service.entries().is_empty() { HostKind::Service } else { HostKind::Entry },
+            kind: if service.kubernetes.is_some() { HostKind::Service } else { HostKind::Entry },
             object: Some(service.object.id.clone()),
             name: service.host,
         })

@@ -80,9 +80,8 @@ impl Mesh {
     }
 
     /// The namespaces that get a snapshot before any sidecar asks: those with a mesh route, up to a limit.
-    pub fn namespaces(&self) -> BTreeSet<String> {
-        let budget = (MAX_PRECOMPILED / self.inputs.len().max(1)).max(1);
-        self.namespaces.iter().take(budget).cloned().collect()
+    pub fn namespaces(&self) -> impl Iterator<Item = &String> {
+        self.namespaces.iter().take((MAX_PRECOMPILED / self.inputs.len().max(1)).max(1))
     }
 
     /// Even without any service, the proxy passes redirected traffic through.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::secret::{AltName, Secret};
 use super::share::Share;
 use crate::objects::ObjectId;
+use crate::objects::istio::{ConnectionPool, OutlierDetection};
 
 /// Within one proxy, equal names must mean equal clusters: a variant needs a name of its own.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,7 +18,17 @@ pub struct Cluster {
     pub tls: Option<ClientTls>,
     /// What picks the host, if the cluster balances by hash. Routes to it compute the hash.
     pub hash_key: Option<HashKey>,
-    pub settings: ClusterSettings,
+    pub balance: LbPolicy,
+    /// Applies only to round robin and least request.
+    pub warmup: Option<Warmup>,
+    /// Only a DestinationRule sets the pool and the outlier detection, so both keep its form.
+    pub pool: ConnectionPool,
+    pub outliers: Option<OutlierDetection>,
+    /// The share of active requests that may be retries, and the number that always may.
+    pub retry_budget: Option<(Share, u32)>,
+    /// Whether a request's host replaces [`ClientTls::server_name`]. Unless [`ClientTls::names`] has any, the server's
+    /// certificate must then be for the name that was sent.
+    pub names_from_host: bool,
     /// The objects that the cluster was built from.
     pub sources: Vec<ObjectId>,
 }
@@ -85,18 +96,6 @@ pub struct ClientTls {
     pub certificate: Option<Arc<Secret>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct ClusterSettings {
-    pub balance: LbPolicy,
-    /// Applies only to round robin and least request.
-    pub warmup: Option<Warmup>,
-    pub pool: Pool,
-    pub outliers: Option<Outliers>,
-    /// Whether a request's host replaces [`ClientTls::server_name`]. Unless [`ClientTls::names`] has any, the server's
-    /// certificate must then be for the name that was sent.
-    pub names_from_host: bool,
-}
-
 /// A cluster with a [`HashKey`] uses a ring unless this says Maglev.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum LbPolicy {
@@ -117,44 +116,4 @@ pub struct Warmup {
     pub least: Share,
     /// 1000 is linear.
     pub aggression_thousandths: u32,
-}
-
-/// Connection pool settings. An unset count has no limit, and an unset time has its default.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Pool {
-    pub connect_timeout: Option<Duration>,
-    pub max_connections: Option<u32>,
-    pub max_pending: Option<u32>,
-    pub max_requests: Option<u32>,
-    pub max_retries: Option<u32>,
-    /// The share of active requests that may be retries, and the number that always may.
-    pub retry_budget: Option<(Share, u32)>,
-    pub requests_per_connection: Option<u32>,
-    pub streams_per_connection: Option<u32>,
-    /// For both idle timeouts, zero is no limit.
-    pub http_idle_timeout: Option<Duration>,
-    pub tcp_idle_timeout: Option<Duration>,
-    pub lifetime: Option<Duration>,
-    pub keepalive: Option<Keepalive>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Keepalive {
-    pub probes: Option<u32>,
-    pub after_seconds: Option<u32>,
-    pub every_seconds: Option<u32>,
-}
-
-/// Outlier detection. The first three fields count consecutive failures; an unset one ejects nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Outliers {
-    pub server_errors: Option<u32>,
-    pub gateway_errors: Option<u32>,
-    /// If set, connection failures and timeouts count only here.
-    pub local_failures: Option<u32>,
-    pub interval: Option<Duration>,
-    pub ejection_time: Option<Duration>,
-    pub max_ejected_percent: Option<u32>,
-    /// With fewer healthy hosts than this, all are used.
-    pub min_healthy_percent: u32,
 }

@@ -21,8 +21,7 @@ mod share;
 pub use self::bypass::{block_host_bypasses, block_path_bypasses};
 pub use self::claim::{ServiceRoutes, StreamRoute};
 pub use self::cluster::{
-    ClientTls, Cluster, Discovery, DnsHost, HashKey, Keepalive, LbPolicy, Outliers, Pool,
-    UpstreamProtocol, Warmup,
+    ClientTls, Cluster, Discovery, DnsHost, HashKey, LbPolicy, UpstreamProtocol, Warmup,
 };
 pub use self::ext_authz::{AuthProtocol, AuthRequest, ExtAuthz, header_spellings};
 pub use self::headers::{

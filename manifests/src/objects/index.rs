@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use itertools::Itertools;
 
 use super::gateway_api::BackendTlsPolicy;
 use super::hostnames::{host_name, qualify};
@@ -34,10 +35,7 @@ pub fn label_key(namespace: &str, (key, value): (&String, &String)) -> String {
 pub fn hosts_of(object: &Object) -> Vec<String> {
     let namespace = &object.id.namespace;
     if let Some(entry) = object.spec::<ServiceEntry>() {
-        let mut hosts: Vec<_> = entry.hosts.iter().map(|host| qualify(host, namespace)).collect();
-        hosts.sort();
-        hosts.dedup();
-        return hosts;
+        return entry.hosts.iter().map(|host| qualify(host, namespace)).sorted().dedup().collect();
     }
     Vec::from_iter(match object.id.kind {
         Kind::Service | Kind::Endpoints => Some(host_name(namespace, &object.id.name)),
@@ -57,7 +55,7 @@ fn keys(object: &Object) -> impl Iterator<Item = Key> {
     let first_label = selector.and_then(Labels::first_key_value);
     mentions.extend(first_label.map(|label| label_key(namespace, label)));
     let subsets = object.spec::<Endpoints>().into_iter().flat_map(|list| &list.subsets);
-    for slice in subsets.map(|subset| &subset.0).chain(object.spec::<EndpointSlice>()) {
+    for slice in subsets.chain(object.spec::<EndpointSlice>()) {
         let pods = slice.endpoints.iter().filter_map(|endpoint| endpoint.pod(namespace));
         mentions.extend(pods.map(|(namespace, name)| pod_key(namespace, name)));
     }

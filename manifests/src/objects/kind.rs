@@ -2,96 +2,60 @@
 
 use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    GatewayClass,
-    Gateway,
-    HttpRoute,
-    GrpcRoute,
-    TlsRoute,
-    TcpRoute,
-    ReferenceGrant,
-    BackendTlsPolicy,
-    IstioGateway,
-    VirtualService,
-    DestinationRule,
-    ServiceEntry,
-    WorkloadEntry,
-    Namespace,
-    Service,
-    EndpointSlice,
-    Endpoints,
-    Secret,
-    ConfigMap,
-    Pod,
-}
-
 pub const GATEWAY_API: &str = "gateway.networking.k8s.io";
 pub const ISTIO: &str = "networking.istio.io";
 
-impl Kind {
-    pub const ALL: [Kind; 20] = [
-        Kind::GatewayClass,
-        Kind::Gateway,
-        Kind::HttpRoute,
-        Kind::GrpcRoute,
-        Kind::TlsRoute,
-        Kind::TcpRoute,
-        Kind::ReferenceGrant,
-        Kind::BackendTlsPolicy,
-        Kind::IstioGateway,
-        Kind::VirtualService,
-        Kind::DestinationRule,
-        Kind::ServiceEntry,
-        Kind::WorkloadEntry,
-        Kind::Namespace,
-        Kind::Service,
-        Kind::EndpointSlice,
-        Kind::Endpoints,
-        Kind::Secret,
-        Kind::ConfigMap,
-        Kind::Pod,
-    ];
+/// Declares [`Kind`] from one row for each kind: its API group, its `kind` field and its label.
+macro_rules! kinds {
+    ($($kind:ident => $names:expr,)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind { $($kind,)+ }
 
-    /// The API group, the `kind` field and the label.
-    const fn names(self) -> (&'static str, &'static str, &'static str) {
-        match self {
-            Kind::GatewayClass => (GATEWAY_API, "GatewayClass", "gatewayclass"),
-            Kind::Gateway => (GATEWAY_API, "Gateway", "gateway"),
-            Kind::HttpRoute => (GATEWAY_API, "HTTPRoute", "httproute"),
-            Kind::GrpcRoute => (GATEWAY_API, "GRPCRoute", "grpcroute"),
-            Kind::TlsRoute => (GATEWAY_API, "TLSRoute", "tlsroute"),
-            Kind::TcpRoute => (GATEWAY_API, "TCPRoute", "tcproute"),
-            Kind::ReferenceGrant => (GATEWAY_API, "ReferenceGrant", "referencegrant"),
-            Kind::BackendTlsPolicy => (GATEWAY_API, "BackendTLSPolicy", "backendtlspolicy"),
-            Kind::IstioGateway => (ISTIO, "Gateway", "istio-gateway"),
-            Kind::VirtualService => (ISTIO, "VirtualService", "virtualservice"),
-            Kind::DestinationRule => (ISTIO, "DestinationRule", "destinationrule"),
-            Kind::ServiceEntry => (ISTIO, "ServiceEntry", "serviceentry"),
-            Kind::WorkloadEntry => (ISTIO, "WorkloadEntry", "workloadentry"),
-            Kind::Namespace => ("", "Namespace", "namespace"),
-            Kind::Service => ("", "Service", "service"),
-            Kind::EndpointSlice => ("discovery.k8s.io", "EndpointSlice", "endpointslice"),
-            Kind::Endpoints => ("", "Endpoints", "endpoints"),
-            Kind::Secret => ("", "Secret", "secret"),
-            Kind::ConfigMap => ("", "ConfigMap", "configmap"),
-            Kind::Pod => ("", "Pod", "pod"),
+        const NAMES: &[(&str, &str, &str)] = &[$($names,)+];
+
+        impl Kind {
+            pub const ALL: [Kind; NAMES.len()] = [$(Kind::$kind,)+];
         }
-    }
+    };
+}
 
+kinds! {
+    GatewayClass => (GATEWAY_API, "GatewayClass", "gatewayclass"),
+    Gateway => (GATEWAY_API, "Gateway", "gateway"),
+    HttpRoute => (GATEWAY_API, "HTTPRoute", "httproute"),
+    GrpcRoute => (GATEWAY_API, "GRPCRoute", "grpcroute"),
+    TlsRoute => (GATEWAY_API, "TLSRoute", "tlsroute"),
+    TcpRoute => (GATEWAY_API, "TCPRoute", "tcproute"),
+    ReferenceGrant => (GATEWAY_API, "ReferenceGrant", "referencegrant"),
+    BackendTlsPolicy => (GATEWAY_API, "BackendTLSPolicy", "backendtlspolicy"),
+    IstioGateway => (ISTIO, "Gateway", "istio-gateway"),
+    VirtualService => (ISTIO, "VirtualService", "virtualservice"),
+    DestinationRule => (ISTIO, "DestinationRule", "destinationrule"),
+    ServiceEntry => (ISTIO, "ServiceEntry", "serviceentry"),
+    WorkloadEntry => (ISTIO, "WorkloadEntry", "workloadentry"),
+    Namespace => ("", "Namespace", "namespace"),
+    Service => ("", "Service", "service"),
+    EndpointSlice => ("discovery.k8s.io", "EndpointSlice", "endpointslice"),
+    Endpoints => ("", "Endpoints", "endpoints"),
+    Secret => ("", "Secret", "secret"),
+    ConfigMap => ("", "ConfigMap", "configmap"),
+    Pod => ("", "Pod", "pod"),
+}
+
+impl Kind {
     /// Empty for the core group.
     pub const fn group(self) -> &'static str {
-        self.names().0
+        NAMES[self as usize].0
     }
 
     /// What an object's `kind` field says.
     pub const fn name(self) -> &'static str {
-        self.names().1
+        NAMES[self as usize].1
     }
 
     /// The word for this kind in the API and in stored data. It never changes.
     pub const fn label(self) -> &'static str {
-        self.names().2
+        NAMES[self as usize].2
     }
 
     pub fn from_label(label: &str) -> Option<Kind> {

@@ -8,7 +8,6 @@ pub mod index;
 pub mod istio;
 mod kind;
 pub mod kube;
-mod memo;
 mod names;
 mod object;
 mod set;
@@ -21,7 +20,7 @@ pub use self::hostnames::{
 };
 pub use self::id::ObjectId;
 pub use self::kind::{GATEWAY_API, ISTIO, Kind};
-pub use self::names::{Labels, has_labels, is_label, is_name, is_namespace};
+pub use self::names::{Labels, format_labels, has_labels, is_label, is_name, is_namespace};
 pub use self::object::{EXPORT_TO, Object, parse_time};
 pub use self::set::Objects;
 pub use self::spec::{parse, parse_kind};

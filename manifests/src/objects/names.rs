@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 fn is_word(text: &str, max_bytes: usize, is_letter: fn(&u8) -> bool, inner: &[u8]) -> bool {
     let is_end = |byte: &u8| is_letter(byte) || byte.is_ascii_digit();
     let bytes = text.as_bytes();
@@ -30,6 +32,10 @@ pub fn is_label(key: &str, value: &str) -> bool {
 }
 
 pub type Labels = BTreeMap<String, String>;
+
+pub fn format_labels(labels: &Labels) -> String {
+    labels.iter().map(|(key, value)| format!("{key}={value}")).join(",")
+}
 
 pub fn has_labels(labels: &Labels, wanted: &Labels) -> bool {
     wanted.iter().all(|(key, value)| labels.get(key) == Some(value))

@@ -1,9 +1,13 @@
 //! One stored object.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::OnceLock;
 use std::time::SystemTime;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use chancery_proto::{PLACEHOLDER, authorities_fault, certificate_fault, hide_keys};
 use serde::Deserialize;
@@ -14,7 +18,6 @@ use super::id::ObjectId;
 use super::istio::ExportTo;
 use super::kind::Kind;
 use super::kube::{AUTHORITIES, CHAIN, ConfigMap, KEY, REVOKED, Secret, revocation_fault};
-use super::memo::Memo;
 use super::spec::{AnySpec, Spec, parse_kind};
 use crate::schema::unsupported_paths;
 
@@ -43,8 +46,7 @@ pub struct Object {
     pub(crate) export_to: ExportTo,
     stored: Bytes,
     spec: AnySpec,
-    /// What translators have derived from this object alone.
-    pub(crate) memo: Memo,
+    memo: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 #[derive(Deserialize)]
@@ -76,7 +78,7 @@ impl Object {
             export_to: ExportTo::listed(json["metadata"]["annotations"][EXPORT_TO].as_str()),
             unsupported: unsupported_paths(kind.label(), json),
             spec: parse_kind(kind, json).map_err(|error| error.to_string())?,
-            memo: Memo::default(),
+            memo: OnceLock::new(),
             stored,
         })
     }
@@ -102,6 +104,14 @@ impl Object {
         self.spec.downcast_ref()
     }
 
+    /// What a translator derives from this object alone, made once. For each kind, all callers must ask for one type.
+    pub(crate) fn memo<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> &T {
+        self.memo
+            .get_or_init(|| Box::new(make()))
+            .downcast_ref()
+            .expect("a kind has one type of memo")
+    }
+
     /// `None` unless the object is one of the four kinds of Gateway API route.
     pub(crate) fn route_spec(&self) -> Option<&RouteSpec> {
         self.spec.downcast_ref()
@@ -123,7 +133,10 @@ impl Object {
     pub(crate) fn pem(&self, keys: [&str; 2]) -> Option<Vec<u8>> {
         match self.spec::<ConfigMap>() {
             Some(map) if keys != CHAIN => Some(map.data.get(keys[0])?.clone().into_bytes()),
-            _ => self.spec::<Secret>()?.value(keys),
+            _ => {
+                let data = &self.spec::<Secret>()?.data;
+                STANDARD.decode(keys.iter().find_map(|key| data.get(*key))?).ok()
+            }
         }
     }
 

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::validator::default_value;
 use crate::objects::{GATEWAY_API, Kind};
-use crate::schema::{Definition, Record, Shape, Type, definition, record};
+use crate::schema::{Record, Shape, Type, definition, record};
 
 /// Where the schema differs on purpose, by reason. A line gives a rule with its value here and in the CRDs.
 const DELIBERATE: [(&str, &[&str]); 8] = [
@@ -151,18 +151,18 @@ impl Differences {
 
     fn compare_type(&mut self, path: &str, ty: &Type, crd: &Value) {
         let type_name = match &ty.shape {
-            Shape::Named(name) => match definition(name) {
-                Definition::Alias(alias) => {
+            Shape::Named(name) => {
+                let named = definition(name);
+                let Shape::Record(record) = &named.shape else {
                     let has_limits = ty.min.or(ty.max).is_some();
                     let has_rules = has_limits || ty.pattern().is_some() || !ty.choices.is_empty();
                     assert!(!has_rules, "the rules that {path} adds to {name} are not compared");
-                    return self.compare_type(path, alias, crd);
-                }
-                Definition::Record(record) => {
-                    self.compare_record(name, record, crd);
-                    "object"
-                }
-            },
+                    return self.compare_type(path, named, crd);
+                };
+                self.compare_record(name, record, crd);
+                "object"
+            }
+            Shape::Record(_) => unreachable!("{path} can hold a record only by name"),
             Shape::List(item) => {
                 self.compare_type(&format!("{path}[]"), item, &crd["items"]);
                 "array"

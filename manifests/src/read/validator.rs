@@ -8,7 +8,7 @@ use chancery_proto::reading::{
 };
 use serde_json::{Map, Value};
 
-use crate::schema::{self, Definition, Field, Record, Shape, Type, has_effect};
+use crate::schema::{self, Field, Record, Shape, Type, has_effect};
 
 pub const NO_EFFECT: &str = "is not supported; it is stored, and has no effect";
 
@@ -100,10 +100,8 @@ impl Validator<'_> {
         let errors_before = self.report.error_count();
         let value = match (&ty.shape, node.scalar()) {
             (Shape::Any, _) => sorted(node.to_json()),
-            (Shape::Named(name), _) => match schema::definition(name) {
-                Definition::Record(record) => self.record(node, &[record]),
-                Definition::Alias(ty) => self.value(node, ty),
-            },
+            (Shape::Named(name), _) => self.value(node, schema::definition(name)),
+            (Shape::Record(record), _) => self.record(node, &[record]),
             (Shape::Bool, Some(Scalar::Bool(value))) => value.into(),
             (Shape::Bool, _) => self.expected(node, "true or false"),
             (Shape::Int | Shape::Number | Shape::IntOrString, Some(Scalar::Int(value))) => {
@@ -211,14 +209,9 @@ mod tests {
             }
         }
         Kind::ALL.into_iter().for_each(|kind| _ = record(kind.label()));
-        for definition in TYPES.values() {
-            let record = match definition {
-                Definition::Alias(ty) => {
-                    check(ty);
-                    continue;
-                }
-                Definition::Record(record) => record,
-            };
+        for ty in TYPES.values() {
+            check(ty);
+            let Shape::Record(record) = &ty.shape else { continue };
             for name in record.exclusive.iter().flatten() {
                 assert!(record.fields.iter().any(|field| field.name == *name), "{name}");
             }

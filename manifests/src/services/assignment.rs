@@ -1,14 +1,15 @@
 //! The live endpoints of one port and subset of a service.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use chancery_proto::Resource;
+use itertools::Itertools;
 
-use super::service::{Service, format_labels};
+use super::service::Service;
 use super::workloads::Workload;
 use super::{destination_rules, load_assignment};
 use crate::objects::istio::Resolution;
-use crate::objects::{Labels, Objects};
+use crate::objects::{Labels, Objects, format_labels};
 
 /// Shared live endpoints. The resource's name starts with `@`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,8 +43,7 @@ pub fn build_assignment(
     if chosen.iter().any(|workload| !workload.is_draining) {
         chosen.retain(|workload| !workload.is_draining);
     }
-    let mut seen = HashSet::new();
-    chosen.retain(|workload| seen.insert(workload.address));
+    let mut chosen = chosen.into_iter().unique_by(|workload| workload.address).collect_vec();
     chosen.sort_by_key(|workload| (workload.locality, workload.address));
 
     let id = &service.object.id;

@@ -1,17 +1,17 @@
 //! Builds the cluster for one port and subset of a service.
 
-use std::collections::BTreeSet;
+use itertools::Itertools;
 
 use super::credentials::{alt_names, client_tls};
 use super::destination_rules::{self, EffectivePolicy, StoredRule};
 use super::request::{
     ANY_NAMESPACE, ClusterRequest, ProxyKind, backend_not_found, missing_service,
 };
-use super::service::{AppProtocol, Port, Service, format_labels};
+use super::service::{AppProtocol, Port, Service};
 use super::traffic_policy;
 use crate::model::{AltName, Cluster, Discovery, DnsHost, Secret, UpstreamProtocol};
 use crate::objects::istio::{DestinationRule, Resolution, Subset, non_empty};
-use crate::objects::{Labels, Object, Objects, has_labels, qualify};
+use crate::objects::{Labels, Object, Objects, format_labels, has_labels, qualify};
 use crate::status::Problem;
 
 pub fn build(objects: &Objects, target: &ClusterRequest) -> Result<Cluster, Problem> {
@@ -58,7 +58,7 @@ pub fn build(objects: &Objects, target: &ClusterRequest) -> Result<Cluster, Prob
     };
     let public = || Service::seen_by(objects, host, ANY_NAMESPACE);
     let is_public =
-        service.entries().is_empty() || public().is_some_and(|public| public.object.id == *id);
+        service.kubernetes.is_some() || public().is_some_and(|public| public.object.id == *id);
     let public_rules = destination_rules::for_namespace(&covering, &service, ANY_NAMESPACE);
     cluster.sources = ids(&rules);
     // One proxy can act for several namespaces, so a cluster that differs for one needs a name of its own.
@@ -108,7 +108,7 @@ fn hosts(service: &Service<'_>, port: Port<'_>, labels: &Labels) -> Result<Disco
         labels.is_empty().then(|| DnsHost { name: name.to_owned(), port, weight: 1 })
     };
     hosts.extend(service.external_name().and_then(|name| unlabelled(name, port.number)));
-    for (_, entry, port) in service.entries_on(port.number) {
+    for (entry, port) in service.entries_on(port.number) {
         if entry.endpoints.is_empty() {
             let written =
                 entry.hosts.iter().find(|host| qualify(host, service.namespace()) == service.host);
@@ -121,8 +121,8 @@ fn hosts(service: &Service<'_>, port: Port<'_>, labels: &Labels) -> Result<Disco
             }
         }
     }
-    let mut seen = BTreeSet::new();
-    hosts.retain(|dns_host| seen.insert((dns_host.name.clone(), dns_host.port)));
+    let mut hosts =
+        hosts.into_iter().unique_by(|host| (host.name.clone(), host.port)).collect_vec();
     match (hosts.len(), resolution) {
         (0, _) => Err(backend_not_found(format!(
             "no endpoint of {} has a usable address and the labels {{{}}}",
@@ -154,7 +154,7 @@ fn apply_tls(
     cluster.tls = tls.map_err(|why| unusable(format!("{}: {why}", rule.id)))?;
     let Some(tls) = &mut cluster.tls else { return Ok(()) };
     if tls.names.is_empty() && tls.trust.is_some() {
-        let entries = service.entries().iter();
+        let entries = service.entries.iter();
         tls.names = entries.flat_map(|(_, entry)| alt_names(&entry.subject_alt_names)).collect();
     }
     match &tls.server_name {
@@ -165,7 +165,7 @@ fn apply_tls(
         Some(_) => {}
         None => {
             tls.server_name = (!service.host.starts_with('*')).then(|| service.host.clone());
-            cluster.settings.names_from_host = true;
+            cluster.names_from_host = true;
         }
     }
     Ok(())

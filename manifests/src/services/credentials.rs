@@ -20,13 +20,13 @@ struct Cache {
 
 pub fn load_certificate(object: &Object, end: TlsSide) -> Loaded {
     let material = || SecretData::certificate(&value(object, CHAIN)?, &value(object, KEY)?, end);
-    let cached = &object.memo.get_or_init(Cache::default).certificates[end as usize];
+    let cached = &object.memo(Cache::default).certificates[end as usize];
     cached.get_or_init(|| loaded(object, "", material())).clone()
 }
 
 pub fn load_trust(object: &Object) -> Loaded {
     let material = || SecretData::trust(&value(object, AUTHORITIES)?, revoked(object).as_deref());
-    let cached = &object.memo.get_or_init(Cache::default).trust;
+    let cached = &object.memo(Cache::default).trust;
     cached.get_or_init(|| loaded(object, "/ca", material())).clone()
 }
 

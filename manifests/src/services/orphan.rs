@@ -37,7 +37,7 @@ impl Orphan {
         let kept = service.objects().filter(|_| size <= MAX_DEFINITION_BYTES);
         let definition =
             kept.map(|object| String::from_utf8_lossy(object.stored()).into()).collect();
-        let (host, is_entry) = (service.host.clone(), !service.entries().is_empty());
+        let (host, is_entry) = (service.host.clone(), service.kubernetes.is_none());
         let recipe = Recipe { host, port, labels: labels.clone(), is_entry, definition };
         Orphan { name, recipe: serde_json::to_vec(&recipe).unwrap_or_default() }
     }

@@ -36,13 +36,13 @@ pub fn service_entries(objects: &Objects, statuses: &mut Statuses) {
             let (id, namespace) = (&object.id, &*object.id.namespace);
             let own = all.iter().find(|service| service.namespace() == namespace).unwrap_or(oldest);
             let is_public = |service: &&Service<'_>| {
-                service.entries().iter().any(|(_, entry)| entry.export_to.is_public())
+                service.entries.iter().any(|(_, entry)| entry.export_to.is_public())
             };
             let owner = &own.object.id;
             let rival = all.iter().find(is_public).filter(|service| service.object.id != *owner);
-            let message = if own.entries().is_empty() {
+            let message = if own.kubernetes.is_some() {
                 format!("{owner} defines {host}, so {id} does not")
-            } else if own.entries().iter().all(|(entry, _)| entry.id != *id) {
+            } else if own.entries.iter().all(|(entry, _)| entry.id != *id) {
                 format!(
                     "the older {owner} defines {host} with another resolution or exportTo, so {id} does not"
                 )

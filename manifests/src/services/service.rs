@@ -3,28 +3,26 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use itertools::Itertools;
 use sha2::{Digest, Sha256};
 
 use crate::objects::istio::{EntryPort, Resolution, ServiceEntry, subnet};
-use crate::objects::{Kind, Labels, Object, Objects, covers, index, kube, service_of};
+use crate::objects::{
+    Kind, Labels, Object, Objects, covers, format_labels, index, kube, service_of,
+};
 
 /// Beyond this, an assignment's name has a hash in place of its labels.
 const MAX_LABELS_BYTES: usize = 200;
 
-#[derive(Clone)]
 pub struct Service<'a> {
     pub host: String,
     /// The Service, or the oldest of the ServiceEntries.
     pub object: &'a Object,
     pub ports: Vec<Port<'a>>,
-    pub source: Source<'a>,
-}
-
-#[derive(Clone)]
-pub enum Source<'a> {
-    Kubernetes(&'a kube::Service),
-    /// At least one, oldest first. They agree in resolution and in `exportTo`.
-    Entries(Vec<(&'a Object, &'a ServiceEntry)>),
+    /// `None` for a service of ServiceEntries.
+    pub kubernetes: Option<&'a kube::Service>,
+    /// Oldest first, and none for a Kubernetes Service. They agree in resolution and in `exportTo`.
+    pub entries: Vec<(&'a Object, &'a ServiceEntry)>,
 }
 
 #[derive(Clone, Copy)]
@@ -78,15 +76,20 @@ impl<'a> Service<'a> {
         if let Some((object, service)) = found {
             let ports = service.ports.iter().filter(|port| port.is_tcp());
             let ports = ports.map(|port| Port::new(&port.name, port.port, port.protocol_hint()));
-            let source = Source::Kubernetes(service);
-            return vec![Service { host: host.to_owned(), object, ports: ports.collect(), source }];
+            let (kubernetes, entries) = (Some(service), Vec::new());
+            return vec![Service {
+                host: host.to_owned(),
+                object,
+                ports: ports.collect(),
+                kubernetes,
+                entries,
+            }];
         }
         let entries = objects.index.find::<ServiceEntry>(host.to_owned());
-        let mut all: Vec<_> = (entries.chunk_by(|a, b| a.0.id.namespace == b.0.id.namespace))
+        (entries.chunk_by(|a, b| a.0.id.namespace == b.0.id.namespace))
             .map(|entries| Service::merged(host, entries.to_vec()))
-            .collect();
-        all.sort_by_key(|service| service.object.conflict_order());
-        all
+            .sorted_by_key(|service| service.object.conflict_order())
+            .collect()
     }
 
     fn merged(host: &str, mut entries: Vec<(&'a Object, &'a ServiceEntry)>) -> Service<'a> {
@@ -95,20 +98,18 @@ impl<'a> Service<'a> {
         entries.retain(|(_, entry)| {
             entry.resolution() == first.resolution() && entry.export_to == first.export_to
         });
-        let mut numbers = BTreeSet::new();
         let ports = (entries.iter().flat_map(|(_, entry)| &entry.ports))
-            .filter(|port| {
-                !port.protocol.eq_ignore_ascii_case("UDP") && numbers.insert(port.number)
-            })
+            .filter(|port| !port.protocol.eq_ignore_ascii_case("UDP"))
+            .unique_by(|port| port.number)
             .map(|port| Port::new(&port.name, port.number, &port.protocol))
             .collect();
-        Service { host: host.to_owned(), object, ports, source: Source::Entries(entries) }
+        Service { host: host.to_owned(), object, ports, kubernetes: None, entries }
     }
 
     /// The service that the proxies of `client` use: their namespace's own, or else the oldest that they can see.
     pub fn seen_by(objects: &'a Objects, host: &str, client: &str) -> Option<Service<'a>> {
         let visible = Service::all_of(objects, host).into_iter().filter(|service| {
-            let of_entry = service.entries().first().map(|(_, entry)| &entry.export_to);
+            let of_entry = service.entries.first().map(|(_, entry)| &entry.export_to);
             of_entry.unwrap_or(&service.object.export_to).reaches(service.namespace(), client)
         });
         visible.min_by_key(|service| service.namespace() != client)
@@ -118,25 +119,18 @@ impl<'a> Service<'a> {
         &self.object.id.namespace
     }
 
-    pub fn entries(&self) -> &[(&'a Object, &'a ServiceEntry)] {
-        match &self.source {
-            Source::Kubernetes(_) => &[],
-            Source::Entries(entries) => entries,
-        }
-    }
-
     /// The Service, or the ServiceEntries from the oldest.
     pub fn objects(&self) -> impl Iterator<Item = &'a Object> {
-        std::iter::once(self.object).chain(self.entries().iter().skip(1).map(|(object, _)| *object))
+        std::iter::once(self.object).chain(self.entries.iter().skip(1).map(|(object, _)| *object))
     }
 
     /// The entries that have a port, each with its own definition of it.
     pub fn entries_on(
         &self,
         number: u16,
-    ) -> impl Iterator<Item = (&'a Object, &'a ServiceEntry, &'a EntryPort)> {
-        self.entries().iter().filter_map(move |&(object, entry)| {
-            Some((object, entry, entry.ports.iter().find(|port| port.number == number)?))
+    ) -> impl Iterator<Item = (&'a ServiceEntry, &'a EntryPort)> {
+        self.entries.iter().filter_map(move |&(_, entry)| {
+            Some((entry, entry.ports.iter().find(|port| port.number == number)?))
         })
     }
 
@@ -147,14 +141,11 @@ impl<'a> Service<'a> {
     }
 
     pub fn external_name(&self) -> Option<&'a str> {
-        match self.source {
-            Source::Kubernetes(service) => service.external_name(),
-            Source::Entries(_) => None,
-        }
+        self.kubernetes?.external_name()
     }
 
     pub fn resolution(&self) -> Resolution {
-        match self.entries().first() {
+        match self.entries.first() {
             Some((_, entry)) => entry.resolution(),
             None if self.external_name().is_some() => Resolution::Dns,
             None => Resolution::Static,
@@ -163,15 +154,14 @@ impl<'a> Service<'a> {
 
     /// The addresses that clients dial to reach it.
     pub fn addresses(&self) -> BTreeSet<(IpAddr, u8)> {
-        match &self.source {
-            Source::Kubernetes(service) => {
-                service.addresses().map(|ip| (ip, if ip.is_ipv4() { 32 } else { 128 })).collect()
-            }
-            Source::Entries(entries) => {
-                let written = entries.iter().flat_map(|(_, entry)| &entry.addresses);
-                written.filter_map(|text| subnet(text)).collect()
-            }
+        if let Some(service) = self.kubernetes {
+            return service
+                .addresses()
+                .map(|ip| (ip, if ip.is_ipv4() { 32 } else { 128 }))
+                .collect();
         }
+        let written = self.entries.iter().flat_map(|(_, entry)| &entry.addresses);
+        written.filter_map(|text| subnet(text)).collect()
     }
 
     /// The name of the live endpoints that have these labels. This is a stored format.
@@ -184,17 +174,9 @@ impl<'a> Service<'a> {
             labels =
                 Sha256::digest(&labels)[..16].iter().map(|byte| format!("{byte:02x}")).collect();
         }
-        match self.source {
-            Source::Kubernetes(_) => format!("@outbound|{port}|{labels}|{}", self.host),
-            Source::Entries(_) => {
-                format!("@outbound|{port}|{labels}|{}|{}", self.host, self.namespace())
-            }
-        }
+        let name = format!("@outbound|{port}|{labels}|{}", self.host);
+        if self.kubernetes.is_some() { name } else { format!("{name}|{}", self.namespace()) }
     }
-}
-
-pub fn format_labels(labels: &Labels) -> String {
-    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }
 
 /// The hosts under a pattern that an object may define. Only a wildcard scans every service.

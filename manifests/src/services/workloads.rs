@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::SocketAddr;
 
-use super::service::{Port, Service, Source};
+use super::service::{Port, Service};
 use crate::objects::istio::WorkloadEntry;
 use crate::objects::kube::{self, EndpointSlice, Endpoints, TargetPort};
 use crate::objects::{Labels, Object, Objects, index};
@@ -53,50 +53,51 @@ pub fn of_port<'a>(
     service: &Service<'a>,
     port: Port<'_>,
 ) -> Result<Vec<Workload<'a>>, String> {
-    let namespace = service.namespace();
-    let mut all = Vec::new();
-    let why = match service.source {
-        Source::Kubernetes(spec) => {
-            let mut slices = objects.index.find::<EndpointSlice>(service.host.clone());
-            let list = objects.find::<Endpoints>(namespace, &service.object.id.name);
-            let list = list.filter(|(list, _)| {
-                !slices.iter().any(|(by, _)| Endpoints::is_superseded(&list.labels, &by.labels))
-            });
-            let what = if slices.is_empty() { "Endpoints" } else { "EndpointSlices" };
-            if let Some((object, list)) = list {
-                slices.extend(list.subsets.iter().map(|subset| (object, &subset.0)));
-            }
-            all = of_slices(objects, &slices, port.name, spec.prefers_ipv6());
-            let target = |entry| target_port(spec, port, entry);
-            all.extend(selected(objects, namespace, &spec.selector, target));
-            if !all.is_empty() {
-                return Ok(all);
-            } else if slices.is_empty() && list.is_none() {
-                let (label, name) = (EndpointSlice::SERVICE_LABEL, &service.object.id.name);
-                format!(
-                    "no EndpointSlice has the label {label}={name}, and it selects no WorkloadEntry"
-                )
-            } else if slices.iter().all(|(_, slice)| slice.endpoints.is_empty()) {
-                format!("its {what} are empty")
-            } else if slices.iter().all(|(_, slice)| slice.port(port.name).is_none()) {
-                format!("none of its {what} has a port named {:?}", port.name)
-            } else {
-                format!("no IP address in its {what} is ready")
-            }
-        }
-        Source::Entries(_) => {
-            for (_, entry, port) in service.entries_on(port.number) {
-                let target = |workload: &WorkloadEntry| port.target(Some(workload));
-                let listed = entry.endpoints.iter();
-                all.extend(listed.filter_map(|own| Workload::of_entry(None, own, target(own))));
-                if let Some(selector) = entry.selector() {
-                    all.extend(selected(objects, namespace, selector, |entry| Some(target(entry))));
-                }
-            }
-            "it lists no IP address, and selects no WorkloadEntry that has one".to_owned()
-        }
+    let Some(spec) = service.kubernetes else {
+        let all = of_entries(objects, service, port.number);
+        let why = "it lists no IP address, and selects no WorkloadEntry that has one";
+        return if all.is_empty() { Err(why.to_owned()) } else { Ok(all) };
     };
-    if all.is_empty() { Err(why) } else { Ok(all) }
+    let (namespace, name) = (service.namespace(), &service.object.id.name);
+    let mut slices = objects.index.find::<EndpointSlice>(service.host.clone());
+    let list = objects.find::<Endpoints>(namespace, name).filter(|(list, _)| {
+        !slices.iter().any(|(by, _)| Endpoints::is_superseded(&list.labels, &by.labels))
+    });
+    let what = if slices.is_empty() { "Endpoints" } else { "EndpointSlices" };
+    if let Some((object, list)) = list {
+        slices.extend(list.subsets.iter().map(|subset| (object, subset)));
+    }
+    let mut all = of_slices(objects, &slices, port.name, spec.prefers_ipv6());
+    all.extend(selected(objects, namespace, &spec.selector, |entry| {
+        target_port(spec, port, entry)
+    }));
+    if !all.is_empty() {
+        Ok(all)
+    } else if slices.is_empty() && list.is_none() {
+        let label = EndpointSlice::SERVICE_LABEL;
+        Err(format!(
+            "no EndpointSlice has the label {label}={name}, and it selects no WorkloadEntry"
+        ))
+    } else if slices.iter().all(|(_, slice)| slice.endpoints.is_empty()) {
+        Err(format!("its {what} are empty"))
+    } else if slices.iter().all(|(_, slice)| slice.port(port.name).is_none()) {
+        Err(format!("none of its {what} has a port named {:?}", port.name))
+    } else {
+        Err(format!("no IP address in its {what} is ready"))
+    }
+}
+
+fn of_entries<'a>(objects: &'a Objects, service: &Service<'a>, port: u16) -> Vec<Workload<'a>> {
+    let (namespace, mut all) = (service.namespace(), Vec::new());
+    for (entry, port) in service.entries_on(port) {
+        let target = |workload: &WorkloadEntry| port.target(Some(workload));
+        let listed = entry.endpoints.iter();
+        all.extend(listed.filter_map(|own| Workload::of_entry(None, own, target(own))));
+        if let Some(selector) = entry.selector() {
+            all.extend(selected(objects, namespace, selector, |entry| Some(target(entry))));
+        }
+    }
+    all
 }
 
 fn of_slices<'a>(

@@ -9,7 +9,7 @@ pub use self::condition::{
     PROGRAMMED, RESOLVED_REFS, SHADOWED, partially_invalid, shadowed, unsupported_fields,
 };
 pub use self::object::{
-    Address, AncestorStatus, Feature, ListenerStatus, ParentStatus, Status, StatusSection, Statuses,
+    AncestorStatus, Feature, ListenerStatus, ParentStatus, Status, StatusSection, Statuses,
 };
 pub use self::problem::{
     INVALID_KIND, Problem, UNSUPPORTED_VALUE, accepted, positive_condition, resolved_refs,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::condition::{Condition, Text, merge, timestamp};
 use crate::hash::HashMap;
-use crate::objects::gateway_api::{GroupKind, ParentRef};
+use crate::objects::gateway_api::{Address, GroupKind, ParentRef};
 use crate::objects::{Object, ObjectId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,12 +32,6 @@ pub struct ListenerStatus {
     pub supported_kinds: Vec<GroupKind>,
     pub attached_routes: u32,
     pub conditions: Vec<Condition>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Address {
-    pub r#type: Text,
-    pub value: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -61,7 +61,7 @@ pub enum RouteAction {
 impl HttpRules {
     /// Parsed once for each object. `spec` must be that of `object`.
     pub fn of<'a>(object: &'a Object, spec: &VirtualService) -> &'a HttpRules {
-        object.memo.get_or_init(|| HttpRules::new(spec))
+        object.memo(|| HttpRules::new(spec))
     }
 
     pub fn new(spec: &VirtualService) -> HttpRules {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 
 use super::reference::{GroupKind, Reference};
 
@@ -23,18 +23,14 @@ impl GatewayClass {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Gateway {
     pub gateway_class_name: String,
-    #[serde(default)]
     pub addresses: Vec<Address>,
     pub listeners: Vec<ListenerSpec>,
-    #[serde(default)]
     pub tls: GatewayTls,
-    #[serde(default)]
     pub infrastructure: Infrastructure,
-    #[serde(default)]
     pub default_scope: DefaultScope,
 }
 
@@ -45,7 +41,7 @@ pub enum DefaultScope {
     None,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     pub r#type: String,
     #[serde(default)]

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::values::{ExportTo, IstioDuration, PortSelector};
+use super::values::{ExportTo, IstioDuration, PortSelector, WorkloadSelector};
 use crate::objects::names::Labels;
 
 #[derive(Default, Deserialize)]
@@ -13,13 +13,7 @@ pub struct DestinationRule {
     pub traffic_policy: Option<TrafficPolicy>,
     pub subsets: Vec<Subset>,
     pub export_to: ExportTo,
-    pub workload_selector: RuleSelector,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct RuleSelector {
-    pub match_labels: Labels,
+    pub workload_selector: WorkloadSelector,
 }
 
 #[derive(Default, Deserialize)]
@@ -103,14 +97,14 @@ pub struct WarmupSettings {
     pub aggression: Option<f64>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct ConnectionPool {
     pub tcp: TcpPool,
     pub http: HttpPool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct TcpPool {
     pub max_connections: u32,
@@ -120,7 +114,7 @@ pub struct TcpPool {
     pub idle_timeout: Option<IstioDuration>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct TcpKeepalive {
     pub probes: u32,
@@ -128,7 +122,7 @@ pub struct TcpKeepalive {
     pub interval: IstioDuration,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct HttpPool {
     pub http1_max_pending_requests: u32,
@@ -141,7 +135,7 @@ pub struct HttpPool {
     pub max_concurrent_streams: u32,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct OutlierDetection {
     pub consecutive_5xx_errors: Option<u32>,
@@ -196,7 +190,7 @@ impl ClientTlsSettings {
 impl DestinationRule {
     /// Whether the rule is only for clients with certain labels, which Chancery's sidecars do not have.
     pub fn selects_clients(&self) -> bool {
-        !self.workload_selector.match_labels.is_empty()
+        !self.workload_selector.labels.is_empty()
     }
 
     fn tls_settings(&self) -> impl Iterator<Item = &ClientTlsSettings> {

@@ -1,7 +1,6 @@
 //! Istio's Gateway: the ports and hosts of the proxies that have certain labels.
 
-use std::collections::HashSet;
-
+use itertools::Itertools;
 use serde::Deserialize;
 
 use super::values::non_empty;
@@ -138,8 +137,10 @@ impl ServerTlsSettings {
     /// Splits the listed ciphers into those that Envoy has and the rest. Files often list some that it has since
     /// dropped.
     pub fn ciphers(&self) -> (Vec<String>, Vec<String>) {
-        let mut seen = HashSet::new();
-        let distinct = self.cipher_suites.iter().filter(|name| seen.insert(*name)).cloned();
-        distinct.partition(|name| CIPHERS.contains(&name.as_str()))
+        self.cipher_suites
+            .iter()
+            .unique()
+            .cloned()
+            .partition(|name| CIPHERS.contains(&name.as_str()))
     }
 }

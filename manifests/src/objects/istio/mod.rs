@@ -14,7 +14,7 @@ pub use self::gateway::{
     CIPHERS, Gateway, PortProtocol, ServerSpec, ServerTlsMode, ServerTlsSettings,
 };
 pub use self::service_entry::{EntryPort, Resolution, ServiceEntry, WorkloadEntry};
-pub use self::values::{ExportTo, Percent, non_empty, subnet};
+pub use self::values::{ExportTo, IstioDuration, Percent, non_empty, positive, subnet};
 pub use self::virtual_service::{
     CorsPolicy, Delegate, Destination, DirectResponse, FaultSpec, HeaderOperations, Headers,
     HttpMatch, HttpRule, Injection, MatchScope, RedirectSpec, Retries, RewriteSpec, StreamMatch,

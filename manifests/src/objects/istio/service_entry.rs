@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::values::ExportTo;
+use super::values::{ExportTo, WorkloadSelector};
 use crate::objects::names::Labels;
 
 #[derive(Default, Deserialize)]
@@ -39,12 +39,6 @@ pub struct EntryPort {
     pub name: String,
     pub protocol: String,
     pub target_port: u16,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct WorkloadSelector {
-    pub labels: Labels,
 }
 
 /// Also used for a ServiceEntry's inline endpoints.

@@ -6,13 +6,20 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::Deserialize;
 
+use crate::objects::names::Labels;
+
 /// Istio treats an empty string as unset.
 pub fn non_empty(text: &str) -> Option<&str> {
     (!text.is_empty()).then_some(text)
 }
 
+/// Istio treats zero as unset.
+pub fn positive(number: u32) -> Option<u32> {
+    (number > 0).then_some(number)
+}
+
 /// A duration as Go writes it, such as `1m30s`. Envoy counts in milliseconds, so a shorter one rounds up to one.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "String")]
 pub struct IstioDuration(pub Duration);
 
@@ -73,6 +80,14 @@ pub struct PortSelector {
 #[serde(default)]
 pub struct Percent {
     pub value: f64,
+}
+
+/// A DestinationRule calls the labels `matchLabels`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct WorkloadSelector {
+    #[serde(alias = "matchLabels")]
+    pub labels: Labels,
 }
 
 /// Parses an address, or a range such as `10.0.0.0/8`. The bits beyond the prefix are cleared, because Envoy rejects

@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use rustls::pki_types::CertificateRevocationListDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
@@ -19,12 +17,6 @@ pub struct Secret {
     /// In base64.
     #[serde(default)]
     pub data: BTreeMap<String, String>,
-}
-
-impl Secret {
-    pub fn value(&self, keys: [&str; 2]) -> Option<Vec<u8>> {
-        STANDARD.decode(keys.iter().find_map(|key| self.data.get(*key))?).ok()
-    }
 }
 
 #[derive(Deserialize)]

@@ -7,9 +7,11 @@ use serde::Deserialize;
 use super::service::is_tcp_protocol;
 use crate::objects::names::Labels;
 
+/// Also used for a subset of an Endpoints, whose `addresses` are its ready endpoints.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct EndpointSlice {
+    #[serde(alias = "addresses")]
     pub endpoints: Vec<Endpoint>,
     pub address_type: String,
     pub ports: Vec<Port>,
@@ -20,6 +22,8 @@ pub struct EndpointSlice {
 pub struct Endpoint {
     pub zone: String,
     pub addresses: Vec<String>,
+    /// Stands in place of `addresses` in an Endpoints.
+    pub ip: String,
     pub conditions: Conditions,
     pub target_ref: TargetRef,
 }
@@ -65,7 +69,7 @@ impl EndpointSlice {
 impl Endpoint {
     /// Kubernetes gives no meaning to the addresses after the first.
     pub fn address(&self) -> Option<IpAddr> {
-        self.addresses.first()?.parse().ok()
+        self.addresses.first().unwrap_or(&self.ip).parse().ok()
     }
 
     pub fn is_ready(&self) -> bool {
@@ -93,38 +97,7 @@ const CONTROLLERS: [&str; 2] =
 #[derive(Deserialize)]
 pub struct Endpoints {
     #[serde(default)]
-    pub subsets: Vec<Subset>,
-}
-
-/// A subset's ready addresses, as the EndpointSlice that Kubernetes would make of them.
-#[derive(Deserialize)]
-#[serde(from = "WrittenSubset")]
-pub struct Subset(pub EndpointSlice);
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct WrittenSubset {
-    pub addresses: Vec<Address>,
-    pub ports: Vec<Port>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Address {
-    pub ip: String,
-    pub target_ref: TargetRef,
-}
-
-impl From<WrittenSubset> for Subset {
-    fn from(WrittenSubset { addresses, ports }: WrittenSubset) -> Subset {
-        let endpoint = |Address { ip, target_ref }| Endpoint {
-            addresses: vec![ip],
-            target_ref,
-            ..Endpoint::default()
-        };
-        let endpoints = addresses.into_iter().map(endpoint).collect();
-        Subset(EndpointSlice { endpoints, ports, ..EndpointSlice::default() })
-    }
+    pub subsets: Vec<EndpointSlice>,
 }
 
 impl Endpoints {

@@ -8,7 +8,7 @@ use crate::model::is_header_name;
 use crate::objects::FieldErrors;
 use crate::objects::istio::{ClientTlsMode, ClientTlsSettings, ConsistentHash, DestinationRule};
 
-pub fn check_destination_rule(rule: &DestinationRule, errors: &mut FieldErrors) {
+pub fn check(rule: &DestinationRule, errors: &mut FieldErrors) {
     let mut names = HashSet::new();
     for (at, subset) in rule.subsets.iter().enumerate() {
         if !names.insert(&subset.name) {

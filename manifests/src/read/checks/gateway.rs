@@ -8,7 +8,7 @@ use crate::objects::gateway_api::{
     Address, BackendTlsPolicy, Gateway, IP_ADDRESS, ListenerSpec, ListenerTls, TlsMode,
 };
 
-pub fn check_gateway(gateway: &Gateway, errors: &mut FieldErrors) {
+pub fn check(gateway: &Gateway, errors: &mut FieldErrors) {
     for (index, Address { r#type, value }) in gateway.addresses.iter().enumerate() {
         if r#type == IP_ADDRESS && !value.is_empty() && value.parse::<IpAddr>().is_err() {
             errors.add(format!("spec.addresses[{index}].value"), "is not an IP address");

@@ -16,7 +16,7 @@ pub const ISTIO_MUTUAL: &str = "ISTIO_MUTUAL is not supported, because Chancery 
 const AUTO_PASSTHROUGH: &str =
     "AUTO_PASSTHROUGH is not supported; use PASSTHROUGH with `tls` rules";
 
-pub fn check_istio_gateway(gateway: &Gateway, errors: &mut FieldErrors) {
+pub fn check(gateway: &Gateway, errors: &mut FieldErrors) {
     check_labels(&gateway.selector, "spec.selector", errors);
     let mut names = HashSet::new();
     for (at, server) in gateway.servers.iter().enumerate() {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use chancery_proto::reading::quote;
 
-use crate::objects::kube::{EndpointSlice, Endpoints, Service, Subset, TargetPort};
+use crate::objects::kube::{EndpointSlice, Endpoints, Service, TargetPort};
 use crate::objects::{FieldErrors, is_name};
 
 pub fn check_service(service: &Service, errors: &mut FieldErrors) {
@@ -53,8 +53,8 @@ pub fn check_endpoint_slice(slice: &EndpointSlice, errors: &mut FieldErrors) {
 }
 
 pub fn check_endpoints(endpoints: &Endpoints, errors: &mut FieldErrors) {
-    for (at, Subset(slice)) in endpoints.subsets.iter().enumerate() {
-        for (index, ip) in slice.endpoints.iter().flat_map(|host| &host.addresses).enumerate() {
+    for (at, slice) in endpoints.subsets.iter().enumerate() {
+        for (index, ip) in slice.endpoints.iter().map(|host| &host.ip).enumerate() {
             if ip.parse::<IpAddr>().is_err() {
                 let message = format!("{} is not an IP address", quote(ip));
                 errors.add(format!("subsets[{at}].addresses[{index}].ip"), message);

@@ -15,31 +15,24 @@ mod virtual_service;
 
 use serde_json::Value;
 
-use self::destination_rule::check_destination_rule;
-use self::gateway::{check_gateway, check_tls_policy};
-use self::istio_gateway::check_istio_gateway;
-use self::kube::{check_endpoint_slice, check_endpoints, check_service};
-use self::route::check_route;
-use self::service_entry::{check_service_entry, check_workload_entry};
-use self::virtual_service::check_virtual_service;
 use crate::objects::{FieldErrors, Kind, parse, parse_kind};
 
 /// `json` is a whole object that has passed its schema. The result is an error if it does not fit its kind's type.
 pub fn check(kind: Kind, json: &Value, errors: &mut FieldErrors) -> serde_json::Result<()> {
     match kind {
-        Kind::Gateway => check_gateway(&parse(json)?, errors),
+        Kind::Gateway => gateway::check(&parse(json)?, errors),
         Kind::HttpRoute | Kind::GrpcRoute | Kind::TlsRoute | Kind::TcpRoute => {
-            check_route(&parse(json)?, kind, errors)
+            route::check(&parse(json)?, kind, errors)
         }
-        Kind::BackendTlsPolicy => check_tls_policy(&parse(json)?, errors),
-        Kind::IstioGateway => check_istio_gateway(&parse(json)?, errors),
-        Kind::VirtualService => check_virtual_service(&parse(json)?, errors),
-        Kind::DestinationRule => check_destination_rule(&parse(json)?, errors),
-        Kind::ServiceEntry => check_service_entry(&parse(json)?, errors),
-        Kind::WorkloadEntry => check_workload_entry(&parse(json)?, errors),
-        Kind::Service => check_service(&parse(json)?, errors),
-        Kind::EndpointSlice => check_endpoint_slice(&parse(json)?, errors),
-        Kind::Endpoints => check_endpoints(&parse(json)?, errors),
+        Kind::BackendTlsPolicy => gateway::check_tls_policy(&parse(json)?, errors),
+        Kind::IstioGateway => istio_gateway::check(&parse(json)?, errors),
+        Kind::VirtualService => virtual_service::check(&parse(json)?, errors),
+        Kind::DestinationRule => destination_rule::check(&parse(json)?, errors),
+        Kind::ServiceEntry => service_entry::check(&parse(json)?, errors),
+        Kind::WorkloadEntry => service_entry::check_workload_entry(&parse(json)?, errors),
+        Kind::Service => kube::check_service(&parse(json)?, errors),
+        Kind::EndpointSlice => kube::check_endpoint_slice(&parse(json)?, errors),
+        Kind::Endpoints => kube::check_endpoints(&parse(json)?, errors),
         _ => _ = parse_kind(kind, json)?,
     }
     Ok(())

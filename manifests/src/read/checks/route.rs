@@ -10,7 +10,7 @@ use crate::objects::{FieldErrors, Kind};
 
 const MAX_MATCHES: usize = 128;
 
-pub fn check_route(route: &RouteSpec, kind: Kind, errors: &mut FieldErrors) {
+pub fn check(route: &RouteSpec, kind: Kind, errors: &mut FieldErrors) {
     let parents = &route.parent_refs;
     check_distinct(errors, "spec.parentRefs", "parent, sectionName and port", parents, Some);
     check_distinct(errors, "spec.rules", "name", &route.rules, |rule| rule.name.as_ref());

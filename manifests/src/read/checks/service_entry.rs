@@ -7,7 +7,7 @@ use super::lists::check_subnets;
 use crate::objects::istio::{Resolution, ServiceEntry, WorkloadEntry};
 use crate::objects::{FieldErrors, is_name};
 
-pub fn check_service_entry(entry: &ServiceEntry, errors: &mut FieldErrors) {
+pub fn check(entry: &ServiceEntry, errors: &mut FieldErrors) {
     let by_dns = matches!(entry.resolution(), Resolution::Dns | Resolution::DnsRoundRobin);
     for (at, host) in entry.hosts.iter().enumerate() {
         if host == "*" {

@@ -5,7 +5,7 @@ use crate::istio::{HttpRules, check_weights};
 use crate::objects::istio::{StreamRule, VirtualService};
 use crate::objects::{FieldErrors, covers};
 
-pub fn check_virtual_service(spec: &VirtualService, errors: &mut FieldErrors) {
+pub fn check(spec: &VirtualService, errors: &mut FieldErrors) {
     let parsed = HttpRules::new(spec);
     errors.0.extend(parsed.errors.0);
     let has_streams = spec.stream_rules().next().is_some();
