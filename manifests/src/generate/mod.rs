@@ -6,7 +6,6 @@ mod encode;
 mod ext_authz;
 mod forward;
 mod listener;
-mod matcher;
 mod route;
 mod table;
 mod tls;

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::RouteContext;
-use super::routes::routes;
+use super::routes::{routes, streams};
 use super::server::{Attachment, Server, ServerMode};
-use super::streams::streams;
 use crate::hash::HashMap;
 use crate::objects::istio::{Gateway, VirtualService};
 use crate::objects::{Object, all_covering_patterns, covers, qualify};

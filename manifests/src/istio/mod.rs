@@ -8,15 +8,13 @@ mod roles;
 mod routes;
 mod rules;
 mod server;
-mod streams;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use self::builder::IstioGatewayBuilder;
 pub use self::context::RouteContext;
-pub use self::routes::{default_route, find_delegate, routes};
+pub use self::routes::{default_route, find_delegate, note_shadowed, routes, streams};
 pub use self::rules::{HttpRules, check_weights};
-pub use self::streams::{note_shadowed, streams};
 use crate::hash::HashMap;
 use crate::model::Proxy;
 use crate::objects::Object;

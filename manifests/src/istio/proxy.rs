@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::builder::IstioGatewayBuilder;
 use super::hosts::{RoutesByHost, SharedTlsPort, routes_by_host};
+use super::routes::note_shadowed;
 use super::server::{ResolvedServer, Server, ServerMode};
-use super::streams::note_shadowed;
 use crate::hash::HashMap;
 use crate::model::{
     FilterChain, HttpMode, Listener, NetworkFilter, Origin, Proxy, RouteTable, StreamRoute,

@@ -5,7 +5,6 @@
 //! constructors and checks in `headers`, `pattern` and `secret` are there for that.
 
 mod bypass;
-mod claim;
 mod cluster;
 mod ext_authz;
 mod headers;
@@ -19,7 +18,6 @@ mod secret;
 mod share;
 
 pub use self::bypass::{block_host_bypasses, block_path_bypasses};
-pub use self::claim::{ServiceRoutes, StreamRoute};
 pub use self::cluster::{
     ClientTls, Cluster, Discovery, DnsHost, HashKey, LbPolicy, UpstreamProtocol, Warmup,
 };
@@ -37,7 +35,7 @@ pub use self::proxy::{Proxy, RouteTable, VirtualHost};
 pub use self::request::{NormalizedRequest, Request, split_port};
 pub use self::route::{
     Abort, Action, Backend, Cors, FaultInjection, Forward, MAX_BODY_BYTES, Mirror, Origin,
-    Redirect, RedirectPort, Retry, Rewrite, Route, Session,
+    Redirect, RedirectPort, Retry, Rewrite, Route, ServiceRoutes, Session, StreamRoute,
 };
 pub use self::secret::{AltName, Pem, Secret, SecretData, TlsSide};
 pub use self::share::Share;

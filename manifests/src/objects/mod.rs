@@ -12,7 +12,6 @@ mod names;
 mod object;
 mod set;
 mod spec;
-mod submitted;
 
 pub use self::field_error::{FieldError, FieldErrors};
 pub use self::hostnames::{
@@ -21,7 +20,6 @@ pub use self::hostnames::{
 pub use self::id::ObjectId;
 pub use self::kind::{GATEWAY_API, ISTIO, Kind};
 pub use self::names::{Labels, format_labels, has_labels, is_label, is_name, is_namespace};
-pub use self::object::{EXPORT_TO, Object, parse_time};
+pub use self::object::{EXPORT_TO, Object, SubmittedObject, parse_time};
 pub use self::set::Objects;
 pub use self::spec::{parse, parse_kind};
-pub use self::submitted::SubmittedObject;

@@ -1,15 +1,15 @@
-//! One stored object.
+//! One stored object, and how an object from a file becomes one.
 
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::OnceLock;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use chancery_proto::{PLACEHOLDER, authorities_fault, certificate_fault, hide_keys};
+use chancery_proto::{PLACEHOLDER, authorities_fault, certificate_fault, hide_keys, restore_keys};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -24,7 +24,7 @@ use crate::schema::unsupported_paths;
 /// The one annotation by which Istio changes routing.
 pub const EXPORT_TO: &str = "networking.istio.io/exportTo";
 
-pub fn secret_data(json: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
+fn secret_data(json: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
     json.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten()
 }
 
@@ -68,7 +68,7 @@ impl Object {
         Object::new(kind, &json, stored)
     }
 
-    pub(super) fn new(kind: Kind, json: &Value, stored: Bytes) -> Result<Object, String> {
+    fn new(kind: Kind, json: &Value, stored: Bytes) -> Result<Object, String> {
         let meta = Metadata::deserialize(&json["metadata"]).map_err(|error| error.to_string())?;
         Ok(Object {
             id: ObjectId::new(kind, &meta.namespace, &meta.name),
@@ -159,4 +159,59 @@ impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} at generation {}", self.id, self.generation)
     }
+}
+
+/// An object from a file: checked and defaulted, but without what the store adds.
+#[derive(Clone, Debug)]
+pub struct SubmittedObject {
+    pub id: ObjectId,
+    pub(crate) json: Value,
+    /// The file's `creationTimestamp`, which keeps the precedence that the object had where it came from.
+    pub(crate) created_ms: Option<u64>,
+}
+
+impl SubmittedObject {
+    /// Drops the file's creation time, for a writer who must not win conflicts by backdating.
+    pub fn undated(self) -> SubmittedObject {
+        SubmittedObject { created_ms: None, ..self }
+    }
+
+    /// The object to store in place of `previous`. If nothing differs, it has the same [`Object::stored`] bytes.
+    ///
+    /// A placeholder takes the stored value, and is an error if there is none. A certificate that could not serve now
+    /// is an error too, unless it is already stored.
+    pub fn admit(&self, previous: Option<&Object>, now_ms: u64) -> Result<Object, String> {
+        let mut json = self.json.clone();
+        let before = previous.map(|previous| previous.json(true));
+        if self.id.kind == Kind::Secret {
+            for (key, value) in secret_data(&mut json).filter(|(_, value)| *value == PLACEHOLDER) {
+                let stored = before.as_ref().and_then(|before| before["data"].get(key));
+                *value = stored.cloned().ok_or_else(|| {
+                    format!("data.{key} is {PLACEHOLDER}, but no value is stored for it")
+                })?;
+            }
+        }
+        restore_keys(&mut json, before.as_ref().unwrap_or(&Value::Null)).map_err(|field| {
+            format!("{field} is {PLACEHOLDER}, and no stored value is certainly the one that it stands for")
+        })?;
+        let (generation, created_ms) = match previous.zip(before.as_ref()) {
+            Some((previous, before)) => {
+                let changed = !content(before).eq(content(&json));
+                (previous.generation + u64::from(changed), previous.created_ms)
+            }
+            None => (1, self.created_ms.unwrap_or(now_ms)),
+        };
+        json["metadata"]["generation"] = generation.into();
+        let created = SystemTime::UNIX_EPOCH + Duration::from_millis(created_ms);
+        json["metadata"]["creationTimestamp"] =
+            humantime::format_rfc3339_millis(created).to_string().into();
+        let object = Object::new(self.id.kind, &json, json.to_string().into())?;
+        object.certificate_fault(previous, now_ms).map_or(Ok(object), Err)
+    }
+}
+
+/// The members whose change raises the generation.
+fn content(json: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    let members = json.as_object().into_iter().flatten();
+    members.filter(|(key, _)| !matches!(key.as_str(), "apiVersion" | "metadata"))
 }

@@ -1,13 +1,17 @@
 //! The live endpoints of one port and subset of a service.
+//!
+//! Their `ClusterLoadAssignment` is encoded directly, because hosts change too often to go through JSON. The messages
+//! here have the field numbers of Envoy's, and a test compares their bytes with the canonical ones.
 
 use std::collections::BTreeSet;
 
 use chancery_proto::Resource;
 use itertools::Itertools;
+use prost::Message;
 
+use super::destination_rules;
 use super::service::Service;
 use super::workloads::Workload;
-use super::{destination_rules, load_assignment};
 use crate::objects::istio::Resolution;
 use crate::objects::{Labels, Objects, format_labels};
 
@@ -59,11 +63,92 @@ pub fn build_assignment(
     let name = service.assignment(port, labels);
     let resource = Resource {
         kind: chancery_proto::Kind::Endpoints,
-        body: load_assignment::assignment(&name, &chosen).into(),
+        body: encode(&name, &chosen).into(),
         name,
         ttl: None,
         references: Vec::new(),
         aliases: Vec::new(),
     };
     Assignment { resource, empty_reason }
+}
+
+#[derive(Message)]
+struct ClusterLoadAssignment {
+    #[prost(string, tag = "1")]
+    cluster_name: String,
+    #[prost(message, repeated, tag = "2")]
+    endpoints: Vec<LocalityLbEndpoints>,
+}
+
+#[derive(Message)]
+struct LocalityLbEndpoints {
+    #[prost(message, required, tag = "1")]
+    locality: Locality,
+    #[prost(message, repeated, tag = "2")]
+    lb_endpoints: Vec<LbEndpoint>,
+    #[prost(message, optional, tag = "3")]
+    load_balancing_weight: Option<u32>,
+}
+
+#[derive(Message)]
+struct Locality {
+    #[prost(string, tag = "1")]
+    region: String,
+    #[prost(string, tag = "2")]
+    zone: String,
+    #[prost(string, tag = "3")]
+    sub_zone: String,
+}
+
+#[derive(Message)]
+struct LbEndpoint {
+    #[prost(message, required, tag = "1")]
+    endpoint: Endpoint,
+    #[prost(message, optional, tag = "4")]
+    load_balancing_weight: Option<u32>,
+}
+
+#[derive(Message)]
+struct Endpoint {
+    #[prost(message, required, tag = "1")]
+    address: Address,
+}
+
+#[derive(Message)]
+struct Address {
+    #[prost(message, required, tag = "1")]
+    socket_address: SocketAddress,
+}
+
+#[derive(Message)]
+struct SocketAddress {
+    #[prost(string, tag = "2")]
+    address: String,
+    #[prost(uint32, tag = "3")]
+    port_value: u32,
+}
+
+/// `hosts` must be sorted by locality.
+fn encode(name: &str, hosts: &[&Workload<'_>]) -> Vec<u8> {
+    let group = |hosts: &[&Workload<'_>]| {
+        let [region, zone, sub_zone] = hosts[0].locality.map(str::to_owned);
+        // Envoy ignores a group's weight here, but gRPC ignores a group that has none.
+        let weight = hosts.iter().map(|host| host.weight).fold(0, u32::saturating_add);
+        LocalityLbEndpoints {
+            locality: Locality { region, zone, sub_zone },
+            lb_endpoints: hosts.iter().map(|workload| host(workload)).collect(),
+            load_balancing_weight: Some(weight),
+        }
+    };
+    let endpoints = hosts.chunk_by(|a, b| a.locality == b.locality).map(group).collect();
+    ClusterLoadAssignment { cluster_name: name.to_owned(), endpoints }.encode_to_vec()
+}
+
+fn host(Workload { address, weight, .. }: &Workload<'_>) -> LbEndpoint {
+    let socket_address =
+        SocketAddress { address: address.ip().to_string(), port_value: address.port().into() };
+    LbEndpoint {
+        endpoint: Endpoint { address: Address { socket_address } },
+        load_balancing_weight: (*weight != 1).then_some(*weight),
+    }
 }

@@ -4,10 +4,10 @@ use itertools::Itertools;
 
 use super::credentials::{alt_names, client_tls};
 use super::destination_rules::{self, EffectivePolicy, StoredRule};
-use super::request::{
-    ANY_NAMESPACE, ClusterRequest, ProxyKind, backend_not_found, missing_service,
+use super::service::{
+    ANY_NAMESPACE, AppProtocol, ClusterRequest, Port, ProxyKind, Service, backend_not_found,
+    missing_service,
 };
-use super::service::{AppProtocol, Port, Service};
 use super::traffic_policy;
 use crate::model::{AltName, Cluster, Discovery, DnsHost, Secret, UpstreamProtocol};
 use crate::objects::istio::{DestinationRule, Resolution, Subset, non_empty};

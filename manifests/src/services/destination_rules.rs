@@ -1,7 +1,6 @@
 //! Which DestinationRules apply to a service, and the policy that they give together.
 
-use super::request::{ClusterRequest, ProxyKind};
-use super::service::Service;
+use super::service::{ClusterRequest, ProxyKind, Service};
 use crate::objects::istio::{
     ClientTlsMode, ClientTlsSettings, ConnectionPool, DestinationRule, LoadBalancer,
     OutlierDetection, RetryBudget, Subset, TrafficPolicy,

@@ -5,10 +5,7 @@ mod changes;
 mod cluster;
 pub mod credentials;
 mod destination_rules;
-mod load_assignment;
-mod orphan;
 pub mod report;
-mod request;
 mod service;
 mod traffic_policy;
 mod workloads;
@@ -17,13 +14,12 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 pub use self::assignment::Assignment;
-pub use self::changes::{Assignments, assignments};
+pub use self::changes::{Assignments, Orphan, assignments};
 pub use self::destination_rules::ROOT_NAMESPACE;
-pub use self::orphan::Orphan;
-pub use self::request::{
-    ANY_NAMESPACE, ClusterRequest, ProxyKind, backend_not_found, expand_short_host, missing_service,
+pub use self::service::{
+    ANY_NAMESPACE, AppProtocol, ClusterRequest, ProxyKind, Service, backend_not_found,
+    expand_short_host, hosts_under, missing_service,
 };
-pub use self::service::{AppProtocol, Service, hosts_under};
 use crate::hash::HashMap;
 use crate::model::Cluster;
 use crate::objects::gateway_api::BackendTlsPolicy;

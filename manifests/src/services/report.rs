@@ -2,8 +2,7 @@
 
 use super::credentials::client_tls;
 use super::destination_rules::{ROOT_NAMESPACE, StoredRule};
-use super::request::missing_service;
-use super::service::Service;
+use super::service::{Service, missing_service};
 use crate::hash::HashMap;
 use crate::objects::istio::{ClientTlsMode, DestinationRule, ServiceEntry};
 use crate::objects::{Object, Objects, index, qualify};

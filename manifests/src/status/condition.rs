@@ -1,4 +1,4 @@
-//! One condition of a status, and the condition types that Chancery sets.
+//! One condition of a status, the condition types that Chancery sets, and the problems that they report.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -134,4 +134,46 @@ pub fn partially_invalid(message: String) -> Condition {
 /// Says that an earlier route takes all of a route's traffic.
 pub fn shadowed(message: String) -> Condition {
     Condition::fault(SHADOWED, "HiddenByEarlierRoute", message)
+}
+
+pub const UNSUPPORTED_VALUE: &str = "UnsupportedValue";
+pub const INVALID_KIND: &str = "InvalidKind";
+
+/// Why an object is refused or a reference is unresolved.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub reason: &'static str,
+    pub message: Arc<str>,
+}
+
+impl Problem {
+    pub fn new(reason: &'static str, message: impl Into<Arc<str>>) -> Problem {
+        Problem { reason, message: message.into() }
+    }
+
+    pub fn condition(&self, r#type: &'static str) -> Condition {
+        Condition::fault(r#type, self.reason, self.message.to_string())
+    }
+}
+
+/// Builds a condition such as `Accepted`. Without problems it is true, with its type as the reason. Otherwise it is
+/// false, with the first problem's reason and all the messages.
+pub fn positive_condition<'a>(
+    r#type: &'static str,
+    ok_message: &'static str,
+    problems: impl IntoIterator<Item = &'a Problem>,
+) -> Condition {
+    let mut found = Vec::new();
+    for problem in problems {
+        merge(&mut found, &problem.condition(r#type));
+    }
+    found.pop().unwrap_or_else(|| Condition::new(r#type, true, r#type, ok_message))
+}
+
+pub fn accepted<'a>(refusals: impl IntoIterator<Item = &'a Problem>) -> Condition {
+    positive_condition(ACCEPTED, "it is accepted", refusals)
+}
+
+pub fn resolved_refs<'a>(unresolved: impl IntoIterator<Item = &'a Problem>) -> Condition {
+    positive_condition(RESOLVED_REFS, "all references are resolved", unresolved)
 }
