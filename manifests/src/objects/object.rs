@@ -1,11 +1,15 @@
-//! One stored object.
+//! One stored object, and how an object from a file becomes one.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::SystemTime;
+use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use chancery_proto::{PLACEHOLDER, authorities_fault, certificate_fault, hide_keys};
+use chancery_proto::{PLACEHOLDER, authorities_fault, certificate_fault, hide_keys, restore_keys};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -14,14 +18,13 @@ use super::id::ObjectId;
 use super::istio::ExportTo;
 use super::kind::Kind;
 use super::kube::{AUTHORITIES, CHAIN, ConfigMap, KEY, REVOKED, Secret, revocation_fault};
-use super::memo::Memo;
 use super::spec::{AnySpec, Spec, parse_kind};
 use crate::schema::unsupported_paths;
 
 /// The one annotation by which Istio changes routing.
 pub const EXPORT_TO: &str = "networking.istio.io/exportTo";
 
-pub fn secret_data(json: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
+fn secret_data(json: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
     json.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten()
 }
 
@@ -43,8 +46,7 @@ pub struct Object {
     pub(crate) export_to: ExportTo,
     stored: Bytes,
     spec: AnySpec,
-    /// What translators have derived from this object alone.
-    pub(crate) memo: Memo,
+    memo: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 #[derive(Deserialize)]
@@ -66,7 +68,7 @@ impl Object {
         Object::new(kind, &json, stored)
     }
 
-    pub(super) fn new(kind: Kind, json: &Value, stored: Bytes) -> Result<Object, String> {
+    fn new(kind: Kind, json: &Value, stored: Bytes) -> Result<Object, String> {
         let meta = Metadata::deserialize(&json["metadata"]).map_err(|error| error.to_string())?;
         Ok(Object {
             id: ObjectId::new(kind, &meta.namespace, &meta.name),
@@ -76,7 +78,7 @@ impl Object {
             export_to: ExportTo::listed(json["metadata"]["annotations"][EXPORT_TO].as_str()),
             unsupported: unsupported_paths(kind.label(), json),
             spec: parse_kind(kind, json).map_err(|error| error.to_string())?,
-            memo: Memo::default(),
+            memo: OnceLock::new(),
             stored,
         })
     }
@@ -102,6 +104,14 @@ impl Object {
         self.spec.downcast_ref()
     }
 
+    /// What a translator derives from this object alone, made once. For each kind, all callers must ask for one type.
+    pub(crate) fn memo<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> &T {
+        self.memo
+            .get_or_init(|| Box::new(make()))
+            .downcast_ref()
+            .expect("a kind has one type of memo")
+    }
+
     /// `None` unless the object is one of the four kinds of Gateway API route.
     pub(crate) fn route_spec(&self) -> Option<&RouteSpec> {
         self.spec.downcast_ref()
@@ -123,7 +133,10 @@ impl Object {
     pub(crate) fn pem(&self, keys: [&str; 2]) -> Option<Vec<u8>> {
         match self.spec::<ConfigMap>() {
             Some(map) if keys != CHAIN => Some(map.data.get(keys[0])?.clone().into_bytes()),
-            _ => self.spec::<Secret>()?.value(keys),
+            _ => {
+                let data = &self.spec::<Secret>()?.data;
+                STANDARD.decode(keys.iter().find_map(|key| data.get(*key))?).ok()
+            }
         }
     }
 
@@ -146,4 +159,59 @@ impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} at generation {}", self.id, self.generation)
     }
+}
+
+/// An object from a file: checked and defaulted, but without what the store adds.
+#[derive(Clone, Debug)]
+pub struct SubmittedObject {
+    pub id: ObjectId,
+    pub(crate) json: Value,
+    /// The file's `creationTimestamp`, which keeps the precedence that the object had where it came from.
+    pub(crate) created_ms: Option<u64>,
+}
+
+impl SubmittedObject {
+    /// Drops the file's creation time, for a writer who must not win conflicts by backdating.
+    pub fn undated(self) -> SubmittedObject {
+        SubmittedObject { created_ms: None, ..self }
+    }
+
+    /// The object to store in place of `previous`. If nothing differs, it has the same [`Object::stored`] bytes.
+    ///
+    /// A placeholder takes the stored value, and is an error if there is none. A certificate that could not serve now
+    /// is an error too, unless it is already stored.
+    pub fn admit(&self, previous: Option<&Object>, now_ms: u64) -> Result<Object, String> {
+        let mut json = self.json.clone();
+        let before = previous.map(|previous| previous.json(true));
+        if self.id.kind == Kind::Secret {
+            for (key, value) in secret_data(&mut json).filter(|(_, value)| *value == PLACEHOLDER) {
+                let stored = before.as_ref().and_then(|before| before["data"].get(key));
+                *value = stored.cloned().ok_or_else(|| {
+                    format!("data.{key} is {PLACEHOLDER}, but no value is stored for it")
+                })?;
+            }
+        }
+        restore_keys(&mut json, before.as_ref().unwrap_or(&Value::Null)).map_err(|field| {
+            format!("{field} is {PLACEHOLDER}, and no stored value is certainly the one that it stands for")
+        })?;
+        let (generation, created_ms) = match previous.zip(before.as_ref()) {
+            Some((previous, before)) => {
+                let changed = !content(before).eq(content(&json));
+                (previous.generation + u64::from(changed), previous.created_ms)
+            }
+            None => (1, self.created_ms.unwrap_or(now_ms)),
+        };
+        json["metadata"]["generation"] = generation.into();
+        let created = SystemTime::UNIX_EPOCH + Duration::from_millis(created_ms);
+        json["metadata"]["creationTimestamp"] =
+            humantime::format_rfc3339_millis(created).to_string().into();
+        let object = Object::new(self.id.kind, &json, json.to_string().into())?;
+        object.certificate_fault(previous, now_ms).map_or(Ok(object), Err)
+    }
+}
+
+/// The members whose change raises the generation.
+fn content(json: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    let members = json.as_object().into_iter().flatten();
+    members.filter(|(key, _)| !matches!(key.as_str(), "apiVersion" | "metadata"))
 }
