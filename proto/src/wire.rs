@@ -1,31 +1,17 @@
 //! Protobuf's wire format, without any schema. The build script shares this file.
 
-use std::fmt;
+pub use prost::encoding::WireType;
+use prost::encoding::{encode_key, encode_varint};
 
 /// Bytes that are not valid protobuf of the expected type.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
 pub struct Malformed(pub String);
 
 impl Malformed {
     pub fn new(cause: impl Into<String>) -> Malformed {
         Malformed(cause.into())
     }
-}
-
-impl fmt::Display for Malformed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Malformed {}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WireType {
-    Varint = 0,
-    Fixed64 = 1,
-    Delimited = 2,
-    Fixed32 = 5,
 }
 
 /// One occurrence of a field.
@@ -39,7 +25,7 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     pub fn bytes(&self) -> Result<&'a [u8], Malformed> {
-        self.expect(WireType::Delimited).map(|()| self.payload)
+        self.expect(WireType::LengthDelimited).map(|()| self.payload)
     }
 
     pub fn text(&self) -> Result<&'a str, Malformed> {
@@ -75,9 +61,9 @@ fn take_record<'a>(rest: &mut &'a [u8]) -> Result<Record<'a>, Malformed> {
             take_varint(&mut after)?;
             (WireType::Varint, (rest.len() - after.len()) as u64)
         }
-        1 => (WireType::Fixed64, 8),
-        2 => (WireType::Delimited, take_varint(rest)?),
-        5 => (WireType::Fixed32, 4),
+        1 => (WireType::SixtyFourBit, 8),
+        2 => (WireType::LengthDelimited, take_varint(rest)?),
+        5 => (WireType::ThirtyTwoBit, 4),
         _ => return Err(Malformed::new("a wire type is not supported")),
     };
     let payload = take(rest, length)?;
@@ -85,10 +71,8 @@ fn take_record<'a>(rest: &mut &'a [u8]) -> Result<Record<'a>, Malformed> {
 }
 
 fn take<'a>(rest: &mut &'a [u8], length: u64) -> Result<&'a [u8], Malformed> {
-    let split = usize::try_from(length).ok().and_then(|length| rest.split_at_checked(length));
-    let (taken, after) = split.ok_or_else(|| Malformed::new("the data ends inside a field"))?;
-    *rest = after;
-    Ok(taken)
+    let taken = usize::try_from(length).ok().and_then(|length| rest.split_off(..length));
+    taken.ok_or_else(|| Malformed::new("the data ends inside a field"))
 }
 
 fn take_varint(rest: &mut &[u8]) -> Result<u64, Malformed> {
@@ -106,42 +90,30 @@ fn take_varint(rest: &mut &[u8]) -> Result<u64, Malformed> {
 /// Takes the bits of one number.
 pub fn take_number(rest: &mut &[u8], wire_type: WireType) -> Result<u64, Malformed> {
     let width = match wire_type {
-        WireType::Varint | WireType::Delimited => return take_varint(rest),
-        WireType::Fixed64 => 8,
-        WireType::Fixed32 => 4,
+        WireType::SixtyFourBit => 8,
+        WireType::ThirtyTwoBit => 4,
+        _ => return take_varint(rest),
     };
     Ok(take(rest, width)?.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
 }
 
 pub fn put_number(out: &mut Vec<u8>, wire_type: WireType, bits: u64) {
     match wire_type {
-        WireType::Varint | WireType::Delimited => put_varint(out, bits),
-        WireType::Fixed64 => out.extend_from_slice(&bits.to_le_bytes()),
-        WireType::Fixed32 => out.extend_from_slice(&(bits as u32).to_le_bytes()),
+        WireType::SixtyFourBit => out.extend_from_slice(&bits.to_le_bytes()),
+        WireType::ThirtyTwoBit => out.extend_from_slice(&(bits as u32).to_le_bytes()),
+        _ => encode_varint(bits, out),
     }
-}
-
-fn put_varint(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-pub fn put_tag(out: &mut Vec<u8>, number: u32, wire_type: WireType) {
-    put_varint(out, u64::from(number) << 3 | wire_type as u64);
 }
 
 pub fn put_bytes(out: &mut Vec<u8>, number: u32, bytes: &[u8]) {
-    put_tag(out, number, WireType::Delimited);
-    put_varint(out, bytes.len() as u64);
+    encode_key(number, WireType::LengthDelimited, out);
+    encode_varint(bytes.len() as u64, out);
     out.extend_from_slice(bytes);
 }
 
 /// Writes a length-delimited field whose length is known only once `write` is done, and returns that length.
 pub fn put_nested(out: &mut Vec<u8>, number: u32, write: impl FnOnce(&mut Vec<u8>)) -> usize {
-    put_tag(out, number, WireType::Delimited);
+    encode_key(number, WireType::LengthDelimited, out);
     let slot = out.len();
     out.push(0);
     write(out);
@@ -150,7 +122,7 @@ pub fn put_nested(out: &mut Vec<u8>, number: u32, write: impl FnOnce(&mut Vec<u8
         out[slot] = length as u8;
     } else {
         let mut prefix = Vec::new();
-        put_varint(&mut prefix, length as u64);
+        encode_varint(length as u64, &mut prefix);
         out.splice(slot..=slot, prefix);
     }
     length
@@ -159,15 +131,14 @@ pub fn put_nested(out: &mut Vec<u8>, number: u32, write: impl FnOnce(&mut Vec<u8
 /// Writes a varint field, or nothing for 0, as in the canonical encoding.
 pub fn put_uint(out: &mut Vec<u8>, number: u32, value: u64) {
     if value > 0 {
-        put_tag(out, number, WireType::Varint);
-        put_number(out, WireType::Varint, value);
+        prost::encoding::uint64::encode(number, &value, out);
     }
 }
 
 pub fn put_record(out: &mut Vec<u8>, record: Record<'_>) {
-    if record.wire_type == WireType::Delimited {
+    if record.wire_type == WireType::LengthDelimited {
         return put_bytes(out, record.number, record.payload);
     }
-    put_tag(out, record.number, record.wire_type);
+    encode_key(record.number, record.wire_type, out);
     out.extend_from_slice(record.payload);
 }

@@ -13,7 +13,7 @@ use crate::admission::{Dismissal, Lane, Refusal};
 use crate::status::SyncState;
 use crate::time::{Micros, SECOND};
 use crate::watch::PushCause;
-use crate::wire::methods::Mode;
+use crate::wire::Mode;
 
 const LATENCY_BUCKETS: [f64; 15] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 10., 30., 60.];
@@ -159,18 +159,14 @@ struct Gauges {
 
 impl Gauges {
     fn new(source: Weak<dyn GaugeSource>) -> prometheus::Result<Gauges> {
-        let streams = Opts::new("chancery_xds_streams", "Open discovery streams.");
-        let queued = Opts::new(
-            "chancery_xds_queue_depth",
-            "Streams waiting for admission, or for a turn in a lane.",
-        );
-        let streams = IntGaugeVec::new(streams, &["protocol", "state"])?;
-        let first_expiry = Opts::new(
-            "chancery_tls_proxy_certificate_expiry_seconds",
-            "When the first certificate of this replica's proxies expires, in Unix time.",
-        );
-        let first_expiry = IntGaugeVec::new(first_expiry, &[])?;
-        Ok(Gauges { source, streams, first_expiry, queued: IntGaugeVec::new(queued, &["queue"])? })
+        let gauge = |name, labels: &[&str], help| IntGaugeVec::new(Opts::new(name, help), labels);
+        let streams =
+            gauge("chancery_xds_streams", &["protocol", "state"], "Open discovery streams.")?;
+        let help = "Streams waiting for admission, or for a turn in a lane.";
+        let queued = gauge("chancery_xds_queue_depth", &["queue"], help)?;
+        let help = "When the first certificate of this replica's proxies expires, in Unix time.";
+        let first_expiry = gauge("chancery_tls_proxy_certificate_expiry_seconds", &[], help)?;
+        Ok(Gauges { source, streams, first_expiry, queued })
     }
 }
 
@@ -183,7 +179,7 @@ impl Collector for Gauges {
         let Some(source) = self.source.upgrade() else { return Vec::new() };
         for (mode, counts) in [Mode::Sotw, Mode::Delta].into_iter().zip(source.stream_counts()) {
             for (state, count) in SyncState::ALL.into_iter().zip(counts) {
-                self.streams.with_label_values(&[mode.label(), state.label()]).set(count);
+                self.streams.with_label_values(&[mode.to_string(), state.to_string()]).set(count);
             }
         }
         for (queue, depth) in source.queue_depths() {

@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use crate::names::Name;
 
 /// Ordered from best to worst: a proxy is in the worst state of any of its types.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display,
+)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum SyncState {
     Synced,
     Pending,
@@ -21,15 +25,6 @@ pub enum SyncState {
 impl SyncState {
     pub const ALL: [SyncState; 4] =
         [SyncState::Synced, SyncState::Pending, SyncState::Rejected, SyncState::Waiting];
-
-    pub fn label(self) -> &'static str {
-        match self {
-            SyncState::Synced => "synced",
-            SyncState::Pending => "pending",
-            SyncState::Rejected => "rejected",
-            SyncState::Waiting => "waiting",
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

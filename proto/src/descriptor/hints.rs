@@ -1,5 +1,7 @@
 //! Messages for unknown types and fields, with the likely fix.
 
+use itertools::Itertools;
+
 use super::pool::{Pool, TYPE_URL_PREFIX};
 use super::types::{Field, FieldType, JsonForm, MessageType};
 use crate::problem::quote;
@@ -24,9 +26,10 @@ pub(crate) fn unknown_type(pool: &Pool, url: &str) -> String {
     }
     let same_short_name = || {
         let last = name.rsplit('.').next()?;
-        let mut matches =
-            pool.message_names().filter(|known| known.rsplit('.').next() == Some(last));
-        matches.next().filter(|_| matches.next().is_none())
+        pool.message_names()
+            .filter(|known| known.rsplit('.').next() == Some(last))
+            .exactly_one()
+            .ok()
     };
     let meant = suggest::closest(name, pool.message_names()).or_else(same_short_name);
     let hint =
@@ -78,7 +81,7 @@ pub(crate) fn unknown_field<'s>(
         }
         _ => false,
     };
-    if let [parent] = ty.fields.iter().filter(has_that_field).collect::<Vec<_>>()[..] {
+    if let Ok(parent) = ty.fields.iter().filter(has_that_field).exactly_one() {
         let name = quote(&parent.name);
         return (format!("{unknown}; should it be indented under {name}?"), Some(parent));
     }

@@ -133,11 +133,9 @@ impl<T> Types<T> {
 
     /// The types that have gained a definition since `earlier`, whose ids these share.
     pub fn changed_since(&self, earlier: &Types<T>) -> impl Iterator<Item = &TypeEntry<T>> {
-        let count =
-            |id| earlier.entries.get(id).map_or(0, |entry: &TypeEntry<T>| entry.definitions.len());
-        let entries = self.entries.iter().enumerate();
-        entries
-            .filter(move |(id, entry)| entry.definitions.len() > count(*id))
-            .map(|(_, entry)| entry)
+        let mut counts = earlier.entries.iter().map(|entry| entry.definitions.len());
+        self.entries
+            .iter()
+            .filter(move |entry| entry.definitions.len() > counts.next().unwrap_or(0))
     }
 }

@@ -104,12 +104,14 @@ impl MessageType {
 impl FieldType {
     pub fn wire_type(self) -> WireType {
         match self {
-            FieldType::String | FieldType::Bytes | FieldType::Message(_) => WireType::Delimited,
-            FieldType::Float | FieldType::Int(IntType { fixed: true, bits: 32, .. }) => {
-                WireType::Fixed32
-            }
-            FieldType::Double | FieldType::Int(IntType { fixed: true, .. }) => WireType::Fixed64,
+            FieldType::Float => WireType::ThirtyTwoBit,
+            FieldType::Double => WireType::SixtyFourBit,
+            FieldType::Int(IntType { fixed: true, bits: 32, .. }) => WireType::ThirtyTwoBit,
+            FieldType::Int(IntType { fixed: true, .. }) => WireType::SixtyFourBit,
             FieldType::Bool | FieldType::Int(_) | FieldType::Enum(_) => WireType::Varint,
+            FieldType::String | FieldType::Bytes | FieldType::Message(_) => {
+                WireType::LengthDelimited
+            }
         }
     }
 }

@@ -3,11 +3,12 @@
 use std::cell::LazyCell;
 use std::collections::HashSet;
 
+use super::envoy::inline_data;
 use super::locate::problem_at_name;
 use super::types::Document;
 use crate::certificate::{authorities_fault, certificate_fault};
 use crate::descriptor::Pool;
-use crate::message::{Message, Path, Value, decode_resource};
+use crate::message::{Path, decode_resource};
 use crate::problem::{Problems, Report};
 use crate::resource::Resource;
 
@@ -53,9 +54,10 @@ fn inline_certificates(pool: &Pool, resource: &Resource) -> Vec<(String, Inline)
     let has_pem = memchr::memmem::find(&resource.body, b"-----BEGIN CERTIFICATE").is_some();
     let Some(Ok(message)) = has_pem.then(|| decode_resource(pool, resource)) else { return found };
     message.walk(&mut Path::default(), &mut |message, path| {
+        let inline = |field| inline_data(message, field).map(<[u8]>::to_vec);
         for field in CHAINS {
-            if let Some(chain) = inline(message, field) {
-                let key = inline(message, "private_key");
+            if let Some(chain) = inline(field) {
+                let key = inline("private_key");
                 found.push((path.join(field), Inline::Chain { chain, key }));
             }
         }
@@ -63,16 +65,11 @@ fn inline_certificates(pool: &Pool, resource: &Resource) -> Vec<(String, Inline)
         let is_lenient =
             message.has("allow_expired_certificate") || message.has("trust_chain_verification");
         for field in AUTHORITIES.into_iter().filter(|_| !is_lenient) {
-            if let Some(bundle) = inline(message, field) {
+            if let Some(bundle) = inline(field) {
                 found.push((path.join(field), Inline::Authorities(bundle)));
             }
         }
         true
     });
     found
-}
-
-fn inline(message: &Message<'_>, field: &str) -> Option<Vec<u8>> {
-    let source = message.child(field)?;
-    source.get("inline_string").or_else(|| source.get("inline_bytes")).map(Value::canonical_bytes)
 }

@@ -20,6 +20,12 @@ pub(super) fn typed_config<'m, 's>(extension: &'m Message<'s>) -> Option<&'m Mes
     extension.descendant(&["typed_config", "value"])
 }
 
+/// The content of the `DataSource` in `field`, if that is inline.
+pub(super) fn inline_data<'m>(message: &'m Message<'_>, field: &str) -> Option<&'m [u8]> {
+    let source = message.child(field)?;
+    source.get("inline_string").or_else(|| source.get("inline_bytes"))?.as_bytes()
+}
+
 /// A duration, as Envoy rounds it.
 pub(super) fn milliseconds(message: &Message<'_>, field: &str) -> Option<i128> {
     message.child(field).map(|duration| time::nanoseconds(duration) / 1_000_000)

@@ -132,9 +132,7 @@ pub(super) fn find(kind: Kind, resource: &Message<'_>, within: &str, max_bytes: 
     let (usages, source_clusters) = (Usages::new(max_bytes), Usages::new(1024));
     let mut found = Found { usages, source_clusters, in_unvalidated_table: false };
     let mut path = Path::default();
-    if !within.is_empty() {
-        path.push(Step::Field(within));
-    }
+    path.extend((!within.is_empty()).then_some(Step::Field(within)));
     if kind == Kind::Cluster {
         assignment(resource, &path, &mut found.usages);
     } else if kind == Kind::ScopedRoute {

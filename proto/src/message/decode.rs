@@ -116,7 +116,7 @@ impl<'s> Decoder<'s, '_> {
                 push(self.message(self.pool.message(id), record.bytes()?, depth + 1)?.into())
             }
             ty => {
-                if !(field.repeated && record.wire_type == WireType::Delimited) {
+                if !(field.repeated && record.wire_type == WireType::LengthDelimited) {
                     record.expect(ty.wire_type())?;
                 }
                 let mut rest = record.payload;

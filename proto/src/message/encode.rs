@@ -3,6 +3,8 @@
 //! Canonical means: fields by number, map entries by key, numbers packed, defaults without presence left out, and the
 //! same inside every `Any`. Stored hashes depend on this encoding, so it must never change.
 
+use prost::encoding::encode_key;
+
 use super::tree::{Message, Value};
 use crate::descriptor::FieldType;
 use crate::wire::{self, WireType};
@@ -18,7 +20,7 @@ impl Message<'_> {
         for run in self.entries_by_field() {
             let field = run[0].field;
             let wire_type = field.ty.wire_type();
-            if field.repeated && wire_type != WireType::Delimited {
+            if field.repeated && wire_type != WireType::LengthDelimited {
                 let numbers = run.iter().map(|entry| to_bits(field.ty, &entry.value));
                 wire::put_nested(out, field.number, |out| {
                     numbers.for_each(|bits| wire::put_number(out, wire_type, bits));
@@ -39,7 +41,7 @@ impl Message<'_> {
                         }
                     }
                     number => {
-                        wire::put_tag(out, field.number, wire_type);
+                        encode_key(field.number, wire_type, out);
                         wire::put_number(out, wire_type, to_bits(field.ty, number));
                     }
                 }

@@ -12,22 +12,10 @@ pub(crate) enum Step<'a> {
 }
 
 /// Shown as `filters[0].typed_per_filter_config["a.b"].name`.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Deref, derive_more::DerefMut)]
 pub(crate) struct Path<'a>(Vec<Step<'a>>);
 
-impl<'a> Path<'a> {
-    pub fn push(&mut self, step: Step<'a>) {
-        self.0.push(step);
-    }
-
-    pub fn pop(&mut self) {
-        self.0.pop();
-    }
-
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
+impl Path<'_> {
     /// The path of something within, as text.
     pub fn join(&self, rest: impl fmt::Display) -> String {
         if self.0.is_empty() { rest.to_string() } else { format!("{self}.{rest}") }

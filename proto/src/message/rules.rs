@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use regex::Regex;
 
 use super::time;
@@ -85,7 +86,7 @@ impl Rules {
                 return None;
             }
             let choices = ty.values.iter().filter(|(_, number)| permitted((*number).into()));
-            return Some(format!("must be one of: {}", join(choices.map(|(name, _)| name))));
+            return Some(format!("must be one of: {}", choices.map(|(name, _)| name).join(", ")));
         }
         if let Some(violation) = self.text.iter().find_map(|rule| rule.violation(value)) {
             return Some(violation);
@@ -99,7 +100,7 @@ impl Rules {
             return Some(match &self.allowed[..] {
                 [] => format!("must not be {found}"),
                 [only] => format!("must be {only}"),
-                allowed => format!("must be one of: {}", join(allowed)),
+                allowed => format!("must be one of: {}", allowed.iter().join(", ")),
             });
         }
         self.range_violation(&found)
@@ -124,8 +125,7 @@ impl Rules {
         };
         let lower = lower.map(|bound| describe(bound, "at least", "greater than"));
         let upper = upper.map(|bound| describe(bound, "at most", "less than"));
-        let limits: Vec<String> = lower.into_iter().chain(upper).collect();
-        let limits = limits.join(if outside { " or " } else { " and " });
+        let limits = lower.into_iter().chain(upper).join(if outside { " or " } else { " and " });
         Some(format!("must be {limits}, but is {found}"))
     }
 }
@@ -202,8 +202,4 @@ impl fmt::Display for Constant {
             Constant::Text(text) => f.write_str(&quote(text)),
         }
     }
-}
-
-fn join(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }

@@ -172,18 +172,16 @@ impl<'s> Message<'s> {
             path.push(Step::Field(&field.name));
             let children = run.iter().filter_map(|entry| entry.value.as_message());
             for (index, child) in children.enumerate() {
+                let depth = path.len();
                 if field.is_map {
                     let key = child.get("key").and_then(Value::as_str);
                     path.push(key.map_or(Step::Index(index), Step::Key));
                     child.children("value").for_each(|value| value.walk(path, visit));
-                    path.pop();
-                } else if field.repeated {
-                    path.push(Step::Index(index));
-                    child.walk(path, visit);
-                    path.pop();
                 } else {
+                    path.extend(field.repeated.then_some(Step::Index(index)));
                     child.walk(path, visit);
                 }
+                path.truncate(depth);
             }
             path.pop();
         }

@@ -1,5 +1,7 @@
 //! Matches the keys of a mapping to a message's fields, and reports the unknown ones.
 
+use itertools::Itertools;
+
 use super::context::{Context, NOT_SHOWN};
 use super::validate::check_oneof_conflicts;
 use crate::descriptor::{
@@ -7,20 +9,15 @@ use crate::descriptor::{
 };
 use crate::text::{Content, Member, Node};
 
-pub(super) struct MatchedFields<'s, 'a> {
-    /// In the order of field numbers.
-    pub given: Vec<(&'s Field, &'a Member)>,
-    /// Fields that already have an error, and so are not also reported as missing.
-    pub invalid: Vec<&'s Field>,
-}
-
-/// With `typed`, the key `"@type"` is allowed.
+/// Returns the given fields in the order of their numbers. With `typed`, the key `"@type"` is allowed. A field that was
+/// probably misspelt is added to `invalid`, so that it is not also reported as missing.
 pub(super) fn match_fields<'s: 'a, 'a>(
     cx: &mut Context<'s, 'a>,
     ty: &'s MessageType,
     node: &'a Node,
     typed: bool,
-) -> Option<MatchedFields<'s, 'a>> {
+    invalid: &mut Vec<&'s Field>,
+) -> Option<Vec<(&'s Field, &'a Member)>> {
     let pool = cx.pool;
     // A punctuation mistake can put a secret in its parent message, so errors there quote nothing either.
     let holds_secrets = || ty.fields.iter().any(|field| field.sensitive);
@@ -32,7 +29,7 @@ pub(super) fn match_fields<'s: 'a, 'a>(
         });
         return None;
     };
-    let (mut given, mut invalid) = (Vec::<(&Field, _)>::new(), Vec::new());
+    let mut given = Vec::<(&Field, _)>::new();
     for member in members {
         match ty.field(&member.key) {
             Some(field) => {
@@ -46,8 +43,7 @@ pub(super) fn match_fields<'s: 'a, 'a>(
                 || (member.key.contains([':', '=', ' ']) && holds_secrets()) =>
             {
                 cx.safe_error(member.line, || {
-                    let names = ty.field_names().collect::<Vec<_>>().join(", ");
-                    let ty = ty.short_name();
+                    let (ty, names) = (ty.short_name(), ty.field_names().join(", "));
                     format!("{ty} has no such field{NOT_SHOWN}; it has {names}")
                 })
             }
@@ -60,7 +56,7 @@ pub(super) fn match_fields<'s: 'a, 'a>(
     }
     check_oneof_conflicts(cx, &given);
     given.sort_unstable_by_key(|(field, _)| field.number);
-    Some(MatchedFields { given, invalid })
+    Some(given)
 }
 
 /// Whether null is a value of the field, and not its absence.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::context::Context;
-use super::fields::{MatchedFields, match_fields};
+use super::fields::match_fields;
 use super::scalar::{dynamic_number, read_scalar};
 use super::validate::{check_message, check_value};
 use crate::descriptor::{
@@ -34,7 +34,8 @@ impl<'s: 'a, 'a> Context<'s, 'a> {
     }
 
     fn fields(&mut self, ty: &'s MessageType, node: &'a Node, typed: bool) -> Option<Message<'s>> {
-        let MatchedFields { given, mut invalid } = match_fields(self, ty, node, typed)?;
+        let mut invalid = Vec::new();
+        let given = match_fields(self, ty, node, typed, &mut invalid)?;
         let mut message = Message { ty, line: node.line, entries: Vec::with_capacity(given.len()) };
         for (field, Member { line, value, .. }) in given {
             let (out, was_in_secret) = (&mut message.entries, self.in_secret);
@@ -228,10 +229,8 @@ impl<'s: 'a, 'a> Context<'s, 'a> {
             Some(text) => time::from_text(ty, text),
             None => time::from_parts(&self.fields(ty, node, false)?),
         };
-        match parsed.and_then(|nanoseconds| time::to_message(ty, node.line, nanoseconds)) {
-            Ok(message) => Some(message),
-            Err(error) => self.fail(node.line, || error),
-        }
+        let message = parsed.and_then(|nanoseconds| time::to_message(ty, node.line, nanoseconds));
+        message.map_err(|error| self.error(node.line, || error)).ok()
     }
 
     fn wrapper(&mut self, ty: &'s MessageType, node: &'a Node) -> Option<Message<'s>> {

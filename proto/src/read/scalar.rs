@@ -4,7 +4,6 @@ use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
 use super::context::{Context, NOT_SHOWN};
-
 use crate::descriptor::{EnumType, FieldType, Pool};
 use crate::message::{MAX_SAFE_INTEGER, Value};
 use crate::private_key::standard_digit;

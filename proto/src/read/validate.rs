@@ -1,6 +1,6 @@
 //! Applies field rules and oneof constraints while a message is read.
 
-use std::collections::HashSet;
+use itertools::Itertools;
 
 use super::context::Context;
 use crate::descriptor::{Field, Pool, Rules};
@@ -60,8 +60,7 @@ pub(super) fn check_message<'a>(
         if !given.any(|field| field.oneof == Some(id)) {
             cx.safe_error(message.line, || {
                 let members = ty.fields.iter().filter(|field| field.oneof == Some(id));
-                let names: Vec<&str> = members.map(|field| field.name.as_str()).collect();
-                let (ty, names) = (ty.short_name(), names.join(", "));
+                let (ty, names) = (ty.short_name(), members.map(|field| &field.name).join(", "));
                 format!("{ty} needs its {}: set one of {names}", oneof.name)
             });
         }
@@ -87,8 +86,7 @@ fn list_violation(rules: &Rules, entries: &[Entry<'_>], line: u32) -> Option<(u3
     {
         return Some((extra.line, format!("may have at most {}", items(max))));
     }
-    let mut seen = HashSet::new();
-    let repeated =
-        entries.iter().find(|entry| rules.unique && !seen.insert(entry.value.canonical_bytes()))?;
+    let checked = entries.iter().filter(|_| rules.unique);
+    let repeated = checked.duplicates_by(|entry| entry.value.canonical_bytes()).next()?;
     Some((repeated.line, "must not repeat an item".to_owned()))
 }

@@ -89,23 +89,15 @@ impl<'s> Restorer<'s, '_> {
             }
 
             let is_step = new.ty.json_form != JsonForm::Any && !new.ty.is_map_entry;
-            if is_step {
-                self.path.push(Step::Field(&field.name));
-            }
+            let depth = self.path.len();
             for at in to_restore {
                 let (sensitivity, index) =
                     (classify(new, &new.entries[at], sensitive), at - run.start);
                 let stored = pairs[index].map(|other| (&old[other].value, &redacted[other].value));
-                if field.repeated {
-                    self.path.push(Step::Index(index));
-                }
+                self.path.extend(is_step.then_some(Step::Field(&field.name)));
+                self.path.extend(field.repeated.then_some(Step::Index(index)));
                 self.value(&mut new.entries[at].value, stored, sensitivity);
-                if field.repeated {
-                    self.path.pop();
-                }
-            }
-            if is_step {
-                self.path.pop();
+                self.path.truncate(depth);
             }
         }
     }

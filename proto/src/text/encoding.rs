@@ -24,12 +24,10 @@ pub(super) fn with_line_feeds(text: &str) -> Result<Cow<'_, str>, Problems> {
     if let Some((before, _)) = text.split_once('\0') {
         return Err(unreadable(before, "the input holds a NUL byte; save it as UTF-8 text"));
     }
-    let has_returns = text.contains('\r');
-    Ok(if has_returns {
-        text.replace("\r\n", "\n").replace('\r', "\n").into()
-    } else {
-        text.into()
-    })
+    if !text.contains('\r') {
+        return Ok(text.into());
+    }
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n").into())
 }
 
 /// A problem at the place that follows `before`.

@@ -69,11 +69,10 @@ pub enum Pool {
 impl Pool {
     /// Whether a stream that prefers `home` belongs to the pool.
     pub fn holds(&self, home: Option<&str>) -> bool {
-        match (self, home) {
-            (Pool::Strays(region) | Pool::Region(region), Some(home)) => region == home,
-            (Pool::Strays(_), None) => false,
-            (Pool::Region(_) | Pool::Free, None) => true,
-            (Pool::Free, Some(_)) => false,
+        match self {
+            Pool::Strays(region) => home == Some(region),
+            Pool::Region(region) => home.is_none_or(|home| home == region),
+            Pool::Free => home.is_none(),
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::model::{Entry, ResourceSet, requires_full_state};
 use crate::names::{Name, NameSet, combine};
 use crate::subscription::{Subscription, members};
 use crate::version::Version;
-use crate::wire::methods::Mode;
+use crate::wire::Mode;
 use crate::wire::response::{self, Resource};
 
 /// The names that must be answered even if their resources have not changed.

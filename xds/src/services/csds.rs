@@ -75,7 +75,15 @@ fn client_configs(
     let (world, mut config, mut bytes) = (hub.world(), Vec::new(), 0);
     let schema = (!request.exclude_resource_contents)
         .then(|| world.schema.clone().unwrap_or_else(Schema::builtin));
-    let mut contents = Contents { schema, redacted: HashMap::new() };
+    // Contents go without their sensitive fields. Each is redacted once per response.
+    let mut redacted = HashMap::<_, Bytes>::new();
+    let mut contents = |report: &ResourceReport| {
+        let (schema, (entry, _)) = (schema.as_ref()?, report.sent.as_ref()?);
+        let mut any = entry.to_any(report.kind).filter(|_| report.kind != Kind::Secret)?;
+        let redact = || schema.redact_body(report.kind, &report.name, &any.value).into();
+        any.value = redacted.entry((report.kind, entry.hash())).or_insert_with(redact).clone();
+        Some(any)
+    };
     for handle in hub.streams.all() {
         let stream = handle.stream.lock();
         let selected = |node: &&Arc<Node>| {
@@ -91,7 +99,7 @@ fn client_configs(
         let (node, reports) = (Node::clone(node), report::resources(&stream));
         // Redacting takes time, and the stream's own thread may be waiting.
         drop(stream);
-        let resources = reports.into_iter().map(|report| describe(report, &mut contents));
+        let resources = reports.iter().map(|report| describe(report, contents(report)));
         let client = ClientConfig { node: Some(node), generic_xds_configs: resources.collect() };
         bytes += client.encoded_len();
         if bytes > MAX_RESPONSE_BYTES {
@@ -126,24 +134,7 @@ fn pattern(matcher: &NodeMatcher) -> Result<Regex, Status> {
         .map_err(|error| Status::invalid_argument(format!("node_id: {error}")))
 }
 
-/// Resource bodies without their sensitive fields. Each is redacted once per response.
-struct Contents {
-    /// `None` if the client wants no contents.
-    schema: Option<Schema>,
-    redacted: HashMap<(Kind, u64), Bytes>,
-}
-
-impl Contents {
-    fn of(&mut self, report: &ResourceReport) -> Option<Any> {
-        let (schema, (entry, _)) = (self.schema.as_ref()?, report.sent.as_ref()?);
-        let mut any = entry.to_any(report.kind).filter(|_| report.kind != Kind::Secret)?;
-        let redact = || schema.redact_body(report.kind, &report.name, &any.value).into();
-        any.value = self.redacted.entry((report.kind, entry.hash())).or_insert_with(redact).clone();
-        Some(any)
-    }
-}
-
-fn describe(report: ResourceReport, contents: &mut Contents) -> ResourceStatus {
+fn describe(report: &ResourceReport, xds_config: Option<Any>) -> ResourceStatus {
     let (config_status, client_status) = match report.state {
         SyncState::Waiting => (ConfigStatus::NotSent, ClientStatus::Requested),
         _ if report.sent.is_none() => (ConfigStatus::NotSent, ClientStatus::DoesNotExist),
@@ -157,7 +148,7 @@ fn describe(report: ResourceReport, contents: &mut Contents) -> ResourceStatus {
         type_url: report.kind.type_url().to_owned(),
         name: report.name.to_string(),
         version_info: version.unwrap_or_default(),
-        xds_config: contents.of(&report),
+        xds_config,
         config_status: config_status as i32,
         client_status: client_status as i32,
         error_state: details.map(|details| FailureState { details }),

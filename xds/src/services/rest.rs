@@ -15,9 +15,8 @@ use crate::gate::Gate;
 use crate::hub::Hub;
 use crate::stream::{Freshness, Stream, StreamError};
 use crate::version::Version;
-use crate::wire::methods::Mode;
 use crate::wire::response::FRAME_HEADER;
-use crate::wire::{Request, response};
+use crate::wire::{Mode, Request, response};
 
 pub const MAX_BODY_BYTES: usize = 4 << 20;
 /// `version_info: ""`. Appended to a request, it overrides the client's.

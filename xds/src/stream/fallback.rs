@@ -17,12 +17,10 @@ use crate::watch::Watch;
 fn rejection_of_version(stream: &Stream) -> Option<(Kind, &str)> {
     let (goal, latest) = (&stream.goal.as_ref()?.snapshot, &stream.latest.as_ref()?.snapshot);
     let of_version = |watch: &Watch| {
-        let Some(rejection) = &watch.rejection else { return false };
-        let mut names =
-            rejection.uncertain.iter().map(|name| goal.table(watch.kind).contains(name));
+        let mut names = watch.uncertain().map(|name| goal.table(watch.kind).contains(name));
         // Live endpoints share responses with the version's own, and a NACK does not say which were at fault.
         let is_own = match watch.kind {
-            Kind::Endpoints => !rejection.uncertain.is_empty() && names.all(|is_own| is_own),
+            Kind::Endpoints => watch.uncertain().next().is_some() && names.all(|is_own| is_own),
             _ => names.any(|is_own| is_own),
         };
         is_own && watch.is_idle() && !watch.is_in_flight() && goal.is_same_version(latest)

@@ -7,8 +7,7 @@ use crate::model::Position;
 use crate::names::Name;
 use crate::version::Version;
 use crate::watch::InitialVersions;
-use crate::wire::Request;
-use crate::wire::methods::Mode;
+use crate::wire::{Mode, Request};
 
 /// How current the replica was when it admitted the stream.
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,7 +41,7 @@ pub fn read_initial_versions(
         Mode::Sotw if !request.version.is_empty() => {
             Some(InitialVersions::Sotw(ours(request.version)?))
         }
-        Mode::Delta if request.initial_version_count() > 0 => {
+        Mode::Delta if request.initial_versions.count > 0 => {
             let each = request.initial_versions().map(|pair| {
                 let (name, version) = pair?;
                 Ok((Name::from(canonical_name(name)), ours(version)?))

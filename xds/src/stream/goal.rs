@@ -12,16 +12,26 @@ use crate::model::{LiveEndpoints, Phase, RegionPreference, Snapshot, Table, phas
 use crate::names::combine;
 use crate::response::Caches;
 use crate::watch::{Context, PushCause, rebase, resume};
-use crate::wire::methods::Mode;
+use crate::wire::Mode;
 
 /// When clusters change faster than a proxy accepts them, its routes are put off at most this many times in a row.
 const MAX_DEFERRALS: u8 = 2;
 
 /// Adopts the latest target if the stream may, and returns whether the watches were updated.
 pub fn follow(stream: &mut Stream, cx: &Context<'_>) -> bool {
-    let adopted = adopt_latest(stream);
+    let Some(latest) = &stream.latest else { return false };
+    let old = stream.goal.as_ref().map(|goal| &goal.snapshot);
+    let other_snapshot = old.is_some_and(|old| old.name != latest.snapshot.name);
+    let other_version = old.is_none_or(|old| !Arc::ptr_eq(old, &latest.snapshot));
+    let adopted = may_adopt_latest(stream, other_version);
+    if adopted {
+        (stream.goal, stream.full_turn) = (stream.latest.clone(), None);
+        if other_snapshot {
+            stream.accepted_version = None;
+        }
+    }
     let (Some(goal), Some(latest)) = (&stream.goal, &stream.latest) else { return false };
-    let moved = std::mem::take(&mut stream.retargeted) | adopted.is_some();
+    let moved = std::mem::take(&mut stream.retargeted) | adopted;
     let (mut has_retiring, mut resumed) = (false, Vec::new());
     let watches = stream.watches.iter_mut().enumerate();
     for (index, watch) in watches.filter(|(_, watch)| moved || !watch.started) {
@@ -44,8 +54,7 @@ pub fn follow(stream: &mut Stream, cx: &Context<'_>) -> bool {
                 Some(LiveEndpoints { own, shared, live_names, preference, for_grpc });
         }
         if watch.started {
-            let other_snapshot = adopted.is_some_and(|adopted| adopted.other_snapshot);
-            has_retiring |= rebase(watch, base, goal, other_snapshot, cx);
+            has_retiring |= rebase(watch, base, goal, adopted && other_snapshot, cx);
         } else {
             resume::start(watch, base, goal, cx);
             if stream.resumed && stream.mode == Mode::Delta {
@@ -56,41 +65,28 @@ pub fn follow(stream: &mut Stream, cx: &Context<'_>) -> bool {
         }
     }
     resumed.into_iter().for_each(|index| resend::resend_references_in_flight(stream, index));
-    if has_retiring || adopted.is_some_and(|adopted| adopted.other_version) {
+    if has_retiring || (adopted && other_version) {
         stream.schedule_sweep(cx.now.at);
     }
     moved
 }
 
-fn adopt_latest(stream: &mut Stream) -> Option<Adopted> {
-    let latest = stream.latest.as_ref()?;
-    let Some(goal) = &stream.goal else {
-        (stream.goal, stream.full_turn) = (Some(latest.clone()), None);
-        return Some(Adopted { other_snapshot: false, other_version: true });
-    };
-    let other_version = !Arc::ptr_eq(&goal.snapshot, &latest.snapshot);
-    let adopted =
-        Adopted { other_snapshot: goal.snapshot.name != latest.snapshot.name, other_version };
-    if other_version && goal.snapshot.needs_full_push(&latest.snapshot) {
-        let at = stream.full_turn?;
-        if !goal.snapshot.has_same(&latest.snapshot, Kind::Cluster) && !may_switch_clusters(stream)
-        {
-            return None;
-        }
-        for watch in &mut stream.watches {
-            watch.cause.get_or_insert(PushCause { lane: Lane::Full, at });
-        }
-        stream.routes_blocked = None;
-    } else if !other_version && !stream.retargeted {
+/// Whether `latest` becomes the goal now. A full push needs a turn in the full lane, whose time the watches note.
+fn may_adopt_latest(stream: &mut Stream, other_version: bool) -> bool {
+    let (Some(goal), Some(latest)) = (&stream.goal, &stream.latest) else { return true };
+    if !other_version || !goal.snapshot.needs_full_push(&latest.snapshot) {
         stream.full_turn = None;
-        return None;
+        return other_version || stream.retargeted;
     }
-    if adopted.other_snapshot {
-        stream.accepted_version = None;
+    let Some(at) = stream.full_turn else { return false };
+    if !goal.snapshot.has_same(&latest.snapshot, Kind::Cluster) && !may_switch_clusters(stream) {
+        return false;
     }
-    stream.full_turn = None;
-    stream.goal.clone_from(&stream.latest);
-    Some(adopted)
+    for watch in &mut stream.watches {
+        watch.cause.get_or_insert(PushCause { lane: Lane::Full, at });
+    }
+    stream.routes_blocked = None;
+    true
 }
 
 fn may_switch_clusters(stream: &mut Stream) -> bool {
@@ -109,12 +105,6 @@ fn may_switch_clusters(stream: &mut Stream) -> bool {
     let may_defer = stream.deferrals < MAX_DEFERRALS;
     stream.deferrals += u8::from(may_defer);
     may_defer
-}
-
-#[derive(Clone, Copy)]
-struct Adopted {
-    other_snapshot: bool,
-    other_version: bool,
 }
 
 /// Returns `None` if the region makes no difference, so that proxies of all regions share their responses.

@@ -15,8 +15,7 @@ use crate::time::Micros;
 use crate::watch::{
     Context, PushCause, Response, Sender, Watch, deadlines, emptied_revision, subscribe,
 };
-use crate::wire::methods::Mode;
-use crate::wire::{Node, Request};
+use crate::wire::{Mode, Node, Request};
 
 /// What a request meant, for metrics and logs.
 pub enum RequestOutcome {
@@ -65,7 +64,7 @@ impl Stream {
             (_, None) => return self.unknown_type(request.type_url),
         };
         let name_count = request.names.count.max(request.unsubscribe.count);
-        if name_count.max(request.initial_version_count()) > MAX_NAMES {
+        if name_count.max(request.initial_versions.count) > MAX_NAMES {
             return Err(StreamError::TooManyNames);
         }
 
@@ -155,7 +154,11 @@ impl Stream {
         let swept = retire::sweep(self, cx).is_some();
         self.advance(cx, out);
         // Sending the routes, or finding nothing to send, may have unblocked the next goal or a removal.
-        if goal::follow(self, cx) | retire::sweep_again(self, cx, swept) {
+        let moved = goal::follow(self, cx);
+        if swept {
+            self.schedule_sweep(cx.now.at);
+        }
+        if retire::sweep(self, cx) == Some(true) || moved {
             self.advance(cx, out);
         }
         fallback::note_accepted_version(self);
@@ -175,11 +178,9 @@ impl Stream {
 
     /// Lets each watch send, in delivery order.
     fn advance(&mut self, cx: &Context<'_>, out: &mut Vec<Response>) {
-        if self.gave_up_on_clusters(cx.now.at)
-            && let Some(endpoints) =
-                self.watches.iter_mut().find(|watch| watch.kind == Kind::Endpoints)
-        {
-            endpoints.answer_unknown_names();
+        // Only a watch of endpoints can hold unknown hosts.
+        if self.gave_up_on_clusters(cx.now.at) {
+            self.watches.iter_mut().for_each(Watch::answer_unknown_names);
         }
         resend::resend_if_due(self, cx.now.at);
         // Routes never overtake the listeners that refer to them, because their version says that they came after.

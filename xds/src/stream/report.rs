@@ -66,9 +66,8 @@ fn has_yet_to_subscribe(stream: &Stream, target: &Target, now: Micros) -> bool {
 }
 
 fn type_state(stream: &Stream, watch: &Watch, target: Option<&Target>) -> SyncState {
-    let (Some(target), Some(goal)) = (target, &stream.goal) else {
-        return if target.is_some() { SyncState::Pending } else { SyncState::Waiting };
-    };
+    let Some(target) = target else { return SyncState::Waiting };
+    let Some(goal) = &stream.goal else { return SyncState::Pending };
     let snapshot = match stream.fallback_from(target) {
         Some(fallback) if fallback.kind == watch.kind => return SyncState::Rejected,
         Some(fallback) => &fallback.served,
@@ -113,7 +112,7 @@ pub fn status(stream: &Stream, node: &Node, target: Option<&Target>, now: Micros
         region: node.region().to_owned(),
         user_agent: node.user_agent_name.clone(),
         envoy_version: node.version(),
-        protocol: stream.mode.label().to_owned(),
+        protocol: stream.mode.to_string(),
         state: state(stream, target, now),
         error: types.values().find_map(|status| status.error.clone()),
         types,

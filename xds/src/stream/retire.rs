@@ -36,14 +36,6 @@ pub fn restore_dependencies(stream: &mut Stream, index: usize, cx: &Context<'_>)
     }
 }
 
-/// Sweeps again if this poll has `swept` before it built its responses. Returns whether anything was removed.
-pub fn sweep_again(stream: &mut Stream, cx: &Context<'_>, swept: bool) -> bool {
-    if swept {
-        stream.schedule_sweep(cx.now.at);
-    }
-    sweep(stream, cx) == Some(true)
-}
-
 /// Removes the retiring resources that are no longer in use, and returns whether there were any. Returns `None` if no
 /// sweep is due.
 pub fn sweep(stream: &mut Stream, cx: &Context<'_>) -> Option<bool> {

@@ -8,8 +8,7 @@ use super::freshness::Freshness;
 use crate::model::{Phase, Snapshot, Target, phase};
 use crate::time::{MILLISECOND, Micros, SECOND};
 use crate::watch::Watch;
-use crate::wire::Node;
-use crate::wire::methods::Mode;
+use crate::wire::{Mode, Node};
 
 #[derive(Default)]
 pub struct Stream {

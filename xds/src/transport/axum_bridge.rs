@@ -1,6 +1,7 @@
 //! Passes an `h2` request to the axum router, and its response back.
 
 use std::future::poll_fn;
+use std::task::{Poll, ready};
 
 use axum::body::Body;
 use bytes::Bytes;
@@ -24,12 +25,10 @@ pub async fn route(
     }
     let request = request.map(|mut body| {
         Body::from_stream(futures_util::stream::poll_fn(move |task| {
-            body.poll_data(task).map(|chunk| {
-                let release = |chunk: Bytes| {
-                    body.flow_control().release_capacity(chunk.len()).map(|()| chunk)
-                };
-                chunk.map(|chunk| chunk.and_then(release))
-            })
+            let chunk = ready!(body.poll_data(task));
+            let release =
+                |chunk: Bytes| body.flow_control().release_capacity(chunk.len()).map(|()| chunk);
+            Poll::Ready(chunk.map(|chunk| chunk.and_then(release)))
         }))
     });
     tokio::select! {

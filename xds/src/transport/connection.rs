@@ -21,7 +21,7 @@ use super::keepalive::{self, Pinger};
 use super::lifetime::Lifetime;
 use super::lrs;
 use crate::hub::Connection;
-use crate::wire::methods::{Method, is_lrs_path};
+use crate::wire::methods::{LRS_PATH, Method};
 
 const MAX_STREAMS: u32 = 4096;
 /// The flow-control windows. They bound what a client can send while its streams wait for admission.
@@ -50,11 +50,10 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
                 calls.push(match Method::from_path(request.uri().path()) {
                     Some(method) => {
                         streams += 1;
-                        discovery::serve(&server, method, &client, request, respond)
-                            .map(Some)
-                            .boxed()
+                        let call = discovery::serve(&server, method, &client, request, respond);
+                        call.map(Some).boxed()
                     }
-                    None if is_lrs_path(request.uri().path()) => {
+                    None if request.uri().path() == LRS_PATH => {
                         streams += 1;
                         let call = lrs::serve(&server, &client, request.into_body(), respond);
                         call.map(|()| Some(AfterStream::KeepConnection)).boxed()

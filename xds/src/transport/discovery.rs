@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use chancery_net::Stage;
 use futures_util::future::{Either, select};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
@@ -23,7 +22,7 @@ use crate::admission::{Dismissal, Lane};
 use crate::gate::StreamPermit;
 use crate::hub::{Connection, Hub, StreamHandle};
 use crate::stream::{RequestOutcome, Stream, take_rejection};
-use crate::time::{Micros, micros};
+use crate::time::Micros;
 use crate::watch;
 use crate::wire::methods::Method;
 
@@ -69,7 +68,23 @@ async fn run(
             let Some(send) = accept(&mut respond) else { return AfterStream::KeepConnection };
             let stream =
                 Stream::new(method.mode, method.only_kind, freshness, server.hub.clock.now());
-            Call::new(permit, StreamHandle::new(stream, client.clone(), home), body, send)
+            let handle = Arc::new(StreamHandle::new(stream, client.clone(), home));
+            let id = server.hub.streams.add(&handle);
+            if server.hub.stopping.is_cancelled() {
+                handle.dismiss(Dismissal::Stopping);
+            }
+            Call {
+                permit,
+                handle,
+                id,
+                is_indexed: false,
+                owns_connection: false,
+                body,
+                send,
+                framer: Framer::default(),
+                unconfirmed: 0,
+                timer: None,
+            }
         }
         Err(refusal) => {
             refuse(&mut respond, refusal);
@@ -100,38 +115,10 @@ struct Call {
     send: SendStream<Bytes>,
     framer: Framer,
     unconfirmed: usize,
-    /// Since when the stream has waited for its first request, or for the rest of a later one.
-    waiting_since: Option<Micros>,
     timer: Option<(Micros, Pin<Box<Sleep>>)>,
 }
 
 impl Call {
-    fn new(
-        permit: StreamPermit,
-        handle: StreamHandle,
-        body: RecvStream,
-        send: SendStream<Bytes>,
-    ) -> Call {
-        let handle = Arc::new(handle);
-        let id = permit.hub().streams.add(&handle);
-        if permit.hub().stopping.is_cancelled() {
-            handle.dismiss(Dismissal::Stopping);
-        }
-        Call {
-            permit,
-            handle,
-            id,
-            is_indexed: false,
-            owns_connection: false,
-            body,
-            send,
-            framer: Framer::default(),
-            unconfirmed: 0,
-            waiting_since: None,
-            timer: None,
-        }
-    }
-
     fn poll(&mut self, server: &Server, task: &mut Context<'_>) -> Poll<Exit> {
         self.handle.turns.waker.register(task.waker());
         if let Some(why) = self.handle.dismissal() {
@@ -139,12 +126,10 @@ impl Call {
             return Poll::Ready(Some(Status::unavailable(why.to_string())));
         }
         match self.step(server, task) {
-            Ok(deadline) => {
-                self.wake_at(deadline, task);
-                Poll::Pending
-            }
-            Err(end) => Poll::Ready(end),
+            Ok(deadline) => self.wake_at(deadline, task),
+            Err(end) => return Poll::Ready(end),
         }
+        Poll::Pending
     }
 
     /// Reads requests, takes turns and sends responses. Returns when to run again.
@@ -165,16 +150,11 @@ impl Call {
                 is_in_wave |= stream.watches.len() > type_count
                     && identify::resumes_wave(hub, handle, &stream, message);
                 record(outcome, &stream, hub, cx.now.at);
-                self.waiting_since = None;
                 Ok(())
             })
         })?;
-        let overdue = (stream.node().is_none() || !framer.is_between_messages())
-            .then(|| *self.waiting_since.get_or_insert(cx.now.at) + micros(server.port.idle()));
-        if overdue.is_some_and(|at| at <= cx.now.at) {
-            server.port.count_timeout(Stage::Request);
-            return Err(Some(Status::deadline_exceeded("a whole request did not arrive in time")));
-        }
+        let overdue =
+            framer.deadline(&server.port, stream.node().is_none(), cx.now.at, "request")?;
 
         // Even a stream that cannot send takes its turns, so that a slow client holds up no lane.
         let turns = handle.turns.take(&hub.backlog);

@@ -1,10 +1,12 @@
-//! Cuts a gRPC request body into messages, within bounded memory.
+//! Cuts a gRPC request body into messages, within bounded memory and time.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use chancery_net::{Port, Stage};
 use tonic::Status;
 
+use crate::time::{Micros, micros};
 use crate::wire::response::FRAME_HEADER;
 
 /// The limit is high, because a reconnecting delta client lists all its resources and would retry for ever if refused.
@@ -18,6 +20,8 @@ pub struct Framer {
     /// Empty, and without an allocation, between messages.
     partial: Vec<u8>,
     counted: usize,
+    /// Since when the stream has waited for its first message, or for the rest of a later one.
+    waiting_since: Option<Micros>,
 }
 
 impl Framer {
@@ -36,6 +40,7 @@ impl Framer {
         let mut rest = whole;
         while let Some((message, after)) = split(rest)? {
             each(message)?;
+            self.waiting_since = None;
             rest = after;
         }
         let is_unconsumed = rest.len() == joined.len() && rest.len() == whole.len();
@@ -52,6 +57,25 @@ impl Framer {
             }
         }
         Ok(())
+    }
+
+    /// When the awaited message is due, or an error once it is late. `what` names it in that error.
+    pub fn deadline(
+        &mut self,
+        port: &Port,
+        awaits_first: bool,
+        now: Micros,
+        what: &str,
+    ) -> Result<Option<Micros>, Status> {
+        let due = (awaits_first || !self.is_between_messages())
+            .then(|| *self.waiting_since.get_or_insert(now) + micros(port.idle()));
+        if due.is_some_and(|at| at <= now) {
+            port.count_timeout(Stage::Request);
+            return Err(Status::deadline_exceeded(format!(
+                "a whole {what} did not arrive in time"
+            )));
+        }
+        Ok(due)
     }
 
     pub fn is_between_messages(&self) -> bool {

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use chancery_net::Stage;
 use futures_util::FutureExt;
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
@@ -21,7 +20,7 @@ use crate::admission::{Dismissal, Refusal};
 use crate::hub::{Connection, Hub, LoadReport, Reporter, Source};
 use crate::process;
 use crate::stream::{StreamError, parse_node};
-use crate::time::{MILLISECOND, Micros, micros};
+use crate::time::{MILLISECOND, Micros};
 use crate::wire::load::{LoadStatsResponse, read_load};
 use crate::wire::response::{self, ProtoDuration};
 
@@ -78,7 +77,7 @@ impl Call<'_> {
         mut body: RecvStream,
         send: &mut SendStream<Bytes>,
     ) -> Result<(), Status> {
-        let (hub, mut told, mut waiting_since) = (self.hub, None, None);
+        let (hub, mut told) = (self.hub, None);
         loop {
             let now = hub.clock.now();
             let reporter = self.reporter.clone().map(|(_, reporter)| reporter);
@@ -98,12 +97,7 @@ impl Call<'_> {
                     }
                 }
             }
-            let overdue = (reporter.is_none() || !self.framer.is_between_messages())
-                .then(|| *waiting_since.get_or_insert(now) + micros(server.port.idle()));
-            if overdue.is_some_and(|at| at <= now) {
-                server.port.count_timeout(Stage::Request);
-                return Err(Status::deadline_exceeded("a whole report did not arrive in time"));
-            }
+            let overdue = self.framer.deadline(&server.port, reporter.is_none(), now, "report")?;
             let wake_at = overdue.into_iter().chain(schedule.map(|schedule| schedule.until)).min();
             let alarm =
                 async { Box::pin(sleep_until(hub.clock.instant(wake_at?))).map(Some).await };
@@ -119,10 +113,7 @@ impl Call<'_> {
             let Ok(chunk) = chunk.ok_or(Status::ok(""))? else { return Ok(()) };
             let _ = body.flow_control().release_capacity(chunk.len());
             let mut framer = std::mem::take(&mut self.framer);
-            let fed = framer.feed(&chunk, &hub.buffered, |message| {
-                waiting_since = None;
-                self.take(message)
-            });
+            let fed = framer.feed(&chunk, &hub.buffered, |message| self.take(message));
             self.framer = framer;
             fed?;
             tokio::task::consume_budget().await;

@@ -12,7 +12,7 @@ use crate::names::Name;
 use crate::response::{EncodedResponse, PendingNames, ResponseSpec, ResponseSummary, heartbeat};
 use crate::time::{MILLISECOND, Micros, micros};
 use crate::version::{self, Version};
-use crate::wire::methods::Mode;
+use crate::wire::Mode;
 
 /// After this long without an answer, a proxy is sent its next endpoints, secrets or runtime layers anyway.
 const DEPENDENCY_ACK_TIMEOUT: Micros = 500 * MILLISECOND;
@@ -57,30 +57,26 @@ impl Sender<'_> {
         // Envoy stops at the first bad assignment or secret, so one that it rejected is resent apart from the others.
         let mut separate_retry = PendingNames::default();
         let is_dependency = phase(watch.kind) == Phase::Dependencies;
-        if let Some(rejection) = watch.rejection.as_ref().filter(|_| is_dependency) {
-            let uncertain = rejection.uncertain.iter().filter(|name| pending.names.remove(name));
-            separate_retry.names = uncertain.cloned().collect();
+        if is_dependency {
+            separate_retry
+                .names
+                .extend(watch.uncertain().filter(|name| pending.names.remove(name)).cloned());
         }
         let mut encoded = self.build_response(watch, &watch.desired, &pending);
         let hash_in = |resources: &ResourceSet, name| resources.get(name).map(|entry| entry.hash());
         let moves = |name| hash_in(&watch.sent, name) != hash_in(&watch.desired, name);
-        let may_be_fixed =
-            watch.rejection.as_ref().is_some_and(|rejection| rejection.uncertain.iter().any(moves));
+        let may_be_fixed = watch.uncertain().any(moves);
         watch.retain_uncertain(|watch, name| match watch.desired.get(name) {
             Some(entry) => entry.content.body.is_some(),
             None => self.mode == Mode::Delta || requires_full_state(watch.kind),
         });
 
         // Rejected resources are retried only when something changes. Resending after each NACK would loop.
-        match &watch.rejection {
-            Some(rejection) if !is_dependency && (may_be_fixed || encoded.is_some()) => {
-                pending.names.extend(rejection.uncertain.iter().cloned());
-                encoded = self.build_response(watch, &watch.desired, &pending);
-            }
-            Some(rejection) if may_be_fixed => {
-                separate_retry.names.extend(rejection.uncertain.iter().cloned())
-            }
-            _ => {}
+        if !is_dependency && watch.rejection.is_some() && (may_be_fixed || encoded.is_some()) {
+            pending.names.extend(watch.uncertain().cloned());
+            encoded = self.build_response(watch, &watch.desired, &pending);
+        } else if may_be_fixed {
+            separate_retry.names.extend(watch.uncertain().cloned());
         }
         if let Some(encoded) = encoded.as_ref().filter(|_| !separate_retry.is_empty()) {
             encoded.summary.names.iter().for_each(|name| _ = separate_retry.names.remove(name));

@@ -131,6 +131,10 @@ impl Watch {
         revisions.fold(self.sent_revision, u64::min)
     }
 
+    pub fn uncertain(&self) -> impl Iterator<Item = &Name> {
+        self.rejection.iter().flat_map(|rejection| rejection.uncertain.iter())
+    }
+
     pub fn is_uncertain(&self, name: &str) -> bool {
         self.rejection.as_ref().is_some_and(|rejection| rejection.uncertain.contains(name))
     }

@@ -9,8 +9,7 @@ use crate::model::requires_full_state;
 use crate::names::{Name, WILDCARD};
 use crate::response::Caches;
 use crate::subscription::Subscription;
-use crate::wire::methods::Mode;
-use crate::wire::{DecodeError, NameList, Request};
+use crate::wire::{DecodeError, Mode, NameList, Request};
 
 fn canonical(list: NameList<'_>) -> Result<Vec<Name>, DecodeError> {
     let names = list.iter().filter(|name| *name != Ok(WILDCARD));

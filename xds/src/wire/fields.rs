@@ -5,47 +5,33 @@ use prost::encoding::{WireType, decode_key, decode_varint};
 pub const MAX_NAME_BYTES: usize = 4096;
 pub const MAX_NODE_TEXT_BYTES: usize = 1024;
 
-/// Iterates over the length-delimited fields of a message. Fields of other wire types are skipped.
-pub struct Fields<'a>(pub &'a [u8]);
-
-impl<'a> Fields<'a> {
-    fn take(&mut self, length: u64) -> Option<&'a [u8]> {
-        let (value, rest) = self.0.split_at_checked(length.try_into().ok()?)?;
-        self.0 = rest;
-        Some(value)
-    }
-
-    fn step(&mut self) -> Option<Option<(u32, &'a [u8])>> {
-        let (tag, wire_type) = decode_key(&mut self.0).ok()?;
-        match wire_type {
-            WireType::LengthDelimited => {
-                let length = decode_varint(&mut self.0).ok()?;
-                Some(Some((tag, self.take(length)?)))
-            }
-            WireType::Varint => decode_varint(&mut self.0).ok().map(|_| None),
-            WireType::SixtyFourBit => self.take(8).map(|_| None),
-            WireType::ThirtyTwoBit => self.take(4).map(|_| None),
-            WireType::StartGroup | WireType::EndGroup => None,
-        }
-    }
-}
-
-impl<'a> Iterator for Fields<'a> {
-    type Item = Result<(u32, &'a [u8]), DecodeError>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        while !self.0.is_empty() {
-            match self.step() {
-                Some(Some(field)) => return Some(Ok(field)),
-                Some(None) => {}
-                None => {
-                    self.0 = &[];
-                    return Some(Err(DecodeError::Encoding("its protobuf encoding is broken")));
-                }
+/// Iterates over the length-delimited fields of a message, and stops after the first error. Fields of other wire types
+/// are skipped.
+pub fn fields(mut rest: &[u8]) -> impl Iterator<Item = Result<(u32, &[u8]), DecodeError>> {
+    std::iter::from_fn(move || {
+        while !rest.is_empty() {
+            let Some((tag, wire_type, value)) = take_field(&mut rest) else {
+                rest = &[];
+                return Some(Err(DecodeError::Encoding("its protobuf encoding is broken")));
+            };
+            if wire_type == WireType::LengthDelimited {
+                return Some(Ok((tag, value)));
             }
         }
         None
-    }
+    })
+}
+
+fn take_field<'a>(rest: &mut &'a [u8]) -> Option<(u32, WireType, &'a [u8])> {
+    let (tag, wire_type) = decode_key(rest).ok()?;
+    let length = match wire_type {
+        WireType::LengthDelimited => decode_varint(rest).ok()?.try_into().ok()?,
+        WireType::Varint => decode_varint(rest).ok().map(|_| 0)?,
+        WireType::SixtyFourBit => 8,
+        WireType::ThirtyTwoBit => 4,
+        WireType::StartGroup | WireType::EndGroup => return None,
+    };
+    Some((tag, wire_type, rest.split_off(..length)?))
 }
 
 pub fn text(bytes: &[u8]) -> Result<&str, DecodeError> {
@@ -53,7 +39,7 @@ pub fn text(bytes: &[u8]) -> Result<&str, DecodeError> {
 }
 
 pub fn field(message: &[u8], wanted: u32) -> Result<&[u8], DecodeError> {
-    Fields(message).try_fold(&[][..], |last, field| {
+    fields(message).try_fold(&[][..], |last, field| {
         field.map(|(tag, value)| if tag == wanted { value } else { last })
     })
 }

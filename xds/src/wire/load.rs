@@ -6,7 +6,7 @@ use chancery_proto::{FILES_CLUSTER, XDS_CLUSTER};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::fields::{DecodeError, Fields};
+use super::fields::{DecodeError, fields};
 use super::response::ProtoDuration;
 
 /// How many of a report's clusters are kept by name. The busiest are chosen.
@@ -56,7 +56,7 @@ struct LocalityStats {
 /// report.
 pub fn read_load(message: &[u8]) -> Result<(Option<&[u8]>, Traffic), DecodeError> {
     let (mut node, mut traffic) = (None, Traffic::default());
-    for field in Fields(message) {
+    for field in fields(message) {
         match field? {
             (1, value) => node = Some(value),
             (2, value) => add_cluster(&mut traffic, value)?,
@@ -80,7 +80,7 @@ fn add_cluster(traffic: &mut Traffic, message: &[u8]) -> Result<(), DecodeError>
     }
     let mut successes = 0;
     traffic.errors = add(traffic.errors, dropped);
-    for field in Fields(message) {
+    for field in fields(message) {
         let (2, locality) = field? else { continue };
         let locality = LocalityStats::decode(locality).map_err(broken)?;
         successes = add(successes, locality.successes);

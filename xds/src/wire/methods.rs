@@ -25,22 +25,15 @@ const SERVICES: [(&str, Option<Kind>, &str); 10] = [
 ];
 
 pub const LRS_SERVICE: &str = "envoy.service.load_stats.v3.LoadReportingService";
+pub const LRS_PATH: &str = "/envoy.service.load_stats.v3.LoadReportingService/StreamLoadStats";
 pub const CSDS_SERVICE: &str = "envoy.service.status.v3.ClientStatusDiscoveryService";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Mode {
     #[default]
     Sotw,
     Delta,
-}
-
-impl Mode {
-    pub fn label(self) -> &'static str {
-        match self {
-            Mode::Sotw => "sotw",
-            Mode::Delta => "delta",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,9 +57,4 @@ impl Method {
 
 pub fn service_names() -> impl Iterator<Item = &'static str> {
     SERVICES.iter().map(|(name, ..)| *name)
-}
-
-pub fn is_lrs_path(path: &str) -> bool {
-    path.strip_prefix('/').and_then(|path| path.strip_prefix(LRS_SERVICE))
-        == Some("/StreamLoadStats")
 }

@@ -9,5 +9,6 @@ mod request;
 pub mod response;
 
 pub use fields::DecodeError;
+pub use methods::Mode;
 pub use node::Node;
 pub use request::{NameList, Request};

@@ -3,7 +3,7 @@
 //! A state-of-the-world ACK repeats every subscribed name, and may carry a 61 KB `Node`. Decoding those would be most
 //! of its cost, so the names are only hashed here, and the node stays bytes until it is needed.
 
-use super::fields::{DecodeError, Fields, MAX_NAME_BYTES, field, text};
+use super::fields::{DecodeError, MAX_NAME_BYTES, field, fields, text};
 use super::methods::Mode;
 use crate::names::{WILDCARD, fingerprint};
 
@@ -19,7 +19,7 @@ pub struct Request<'a> {
     /// Every name in state of the world, the added ones in delta.
     pub names: NameList<'a>,
     pub unsubscribe: NameList<'a>,
-    initial_versions: NameList<'a>,
+    pub initial_versions: NameList<'a>,
     error: Option<&'a [u8]>,
 }
 
@@ -54,7 +54,7 @@ impl<'a> NameList<'a> {
     }
 
     fn values(self) -> impl Iterator<Item = &'a [u8]> {
-        let fields = Fields(self.message).map_while(Result::ok);
+        let fields = fields(self.message).map_while(Result::ok);
         fields.filter_map(move |(tag, value)| (tag == self.tag).then_some(value))
     }
 
@@ -66,7 +66,7 @@ impl<'a> NameList<'a> {
 impl<'a> Request<'a> {
     pub fn parse(mode: Mode, message: &'a [u8]) -> Result<Request<'a>, DecodeError> {
         let mut request = Request::default();
-        for field in Fields(message) {
+        for field in fields(message) {
             let (tag, value) = field?;
             match (mode, tag) {
                 (_, 3) => request.names.note_name(message, tag, value)?,
@@ -81,10 +81,6 @@ impl<'a> Request<'a> {
             }
         }
         Ok(request)
-    }
-
-    pub fn initial_version_count(&self) -> usize {
-        self.initial_versions.count
     }
 
     /// A delta client's `initial_resource_versions`, as name and version.

@@ -139,7 +139,7 @@ fn protocols(cluster: &Message<'_>, rejections: &mut Rejections) {
 }
 
 pub(super) fn http_options(options: &Message<'_>, rejections: &mut Rejections) {
-    filters::upstream_chain(options, "http_filters", rejections);
+    filters::http_chain(options, "http_filters", filters::CODEC, rejections);
     if let Some(auto) = options.child_having("auto_config", "http3_protocol_options") {
         let text = "is required with http3_protocol_options";
         rejections.require(auto, "alternate_protocols_cache_options", text);

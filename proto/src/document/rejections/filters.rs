@@ -8,8 +8,8 @@ use crate::problem::quote;
 use crate::{builtin, suggest};
 
 const FILTERS: &str = "envoy.extensions.filters.";
-const ROUTER: &str = "envoy.extensions.filters.http.router.v3.Router";
-const CODEC: &str = "envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec";
+pub(super) const ROUTER: &str = "envoy.extensions.filters.http.router.v3.Router";
+pub(super) const CODEC: &str = "envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec";
 
 /// A filter's family: `http`, `network`, `listener` or `udp`. `None` if the type is not a built-in filter.
 pub(super) fn family<'s>(config: &Message<'s>) -> Option<&'s str> {
@@ -140,20 +140,17 @@ pub(super) fn network_chain(filter_chain: &Message<'_>, rejections: &mut Rejecti
     chain(filter_chain, "filters", "network", ending, rejections);
 }
 
-pub(super) fn http_chain(owner: &Message<'_>, field: &str, rejections: &mut Rejections) {
-    http_filters(owner, field, ROUTER, rejections);
-}
-
-pub(super) fn upstream_chain(owner: &Message<'_>, field: &str, rejections: &mut Rejections) {
-    http_filters(owner, field, CODEC, rejections);
-}
-
 pub(super) fn router(router: &Message<'_>, rejections: &mut Rejections) {
-    upstream_chain(router, "upstream_http_filters", rejections);
+    http_chain(router, "upstream_http_filters", CODEC, rejections);
 }
 
 /// Checks HTTP filters. `last` must end the list, which cannot hold the terminal filter of the opposite direction.
-fn http_filters(owner: &Message<'_>, field: &str, last: &str, rejections: &mut Rejections) {
+pub(super) fn http_chain(
+    owner: &Message<'_>,
+    field: &str,
+    last: &str,
+    rejections: &mut Rejections,
+) {
     if !owner.has(field) {
         return;
     }

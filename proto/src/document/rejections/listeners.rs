@@ -113,8 +113,8 @@ fn sockets(listener: &Message<'_>, udp: bool, rejections: &mut Rejections) {
 }
 
 pub(super) fn numbered_port(socket: &Message<'_>, rejections: &mut Rejections) {
-    if socket.has("named_port") && !socket.has("resolver_name") {
-        rejections.add(socket, "named_port", "needs a custom resolver; write port_value");
+    if !socket.has("resolver_name") {
+        rejections.forbid(socket, "named_port", "needs a custom resolver; write port_value");
     }
 }
 
@@ -145,9 +145,9 @@ fn quic_chain(chain: &Message<'_>, rejections: &mut Rejections) {
 }
 
 pub(super) fn http_manager(manager: &Message<'_>, rejections: &mut Rejections) {
-    filters::http_chain(manager, "http_filters", rejections);
+    filters::http_chain(manager, "http_filters", filters::ROUTER, rejections);
     for upgrade in manager.children("upgrade_configs") {
-        filters::http_chain(upgrade, "filters", rejections);
+        filters::http_chain(upgrade, "filters", filters::ROUTER, rejections);
     }
     distinct_upgrades(manager, rejections);
     log_options(manager, rejections);
@@ -158,10 +158,8 @@ pub(super) fn http_manager(manager: &Message<'_>, rejections: &mut Rejections) {
     if manager.is_true("use_remote_address") {
         rejections.not_both(manager, "original_ip_detection_extensions", "use_remote_address");
     }
-    if let Some(options) = manager.child("common_http_protocol_options") {
-        let text = "is only for clusters; move it there";
-        rejections.forbid(options, "max_response_headers_kb", text);
-    }
+    let (field, text) = ("max_response_headers_kb", "is only for clusters; move it there");
+    rejections.forbid_within(manager, "common_http_protocol_options", field, text);
 }
 
 /// Checks the upgrades of a connection manager or of a route's action.

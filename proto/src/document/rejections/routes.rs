@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::collector::Rejections;
 use super::{filters, listeners, syntax};
-use crate::document::envoy::{milliseconds, typed_config};
-use crate::message::{Message, Value};
+use crate::document::envoy::{inline_data, milliseconds, typed_config};
+use crate::message::Message;
 use crate::problem::quote;
 
 const DEFAULT_BODY_BYTES: i128 = 4096;
@@ -27,7 +27,7 @@ pub(super) fn table(table: &Message<'_>, rejections: &mut Rejections) {
             rejections.add(action, "cluster_specifier_plugin", text);
         }
         if let Some(response) = route.child("direct_response")
-            && let Some(size) = response.child("body").map(inline_size)
+            && let Some(size) = inline_data(response, "body").map(<[u8]>::len)
             && size as i128 > limit
         {
             let text = format_args!(
@@ -38,16 +38,11 @@ pub(super) fn table(table: &Message<'_>, rejections: &mut Rejections) {
     }
 }
 
-fn inline_size(source: &Message<'_>) -> usize {
-    let inline = source.get("inline_bytes").or_else(|| source.get("inline_string"));
-    inline.and_then(Value::as_bytes).map_or(0, <[u8]>::len)
-}
-
 pub(super) fn virtual_host(host: &Message<'_>, rejections: &mut Rejections) {
     route_level(host, rejections);
     rejections.not_both(host, "routes", "matcher");
-    for cluster in host.children("virtual_clusters").filter(|cluster| !cluster.has("headers")) {
-        rejections.add(cluster, "headers", "a virtual cluster needs at least one");
+    for cluster in host.children("virtual_clusters") {
+        rejections.require(cluster, "headers", "a virtual cluster needs at least one");
     }
 }
 

@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use chancery_proto::Kind;
 use prost::Message;
 
-use crate::wire::Node;
-use crate::wire::methods::Mode;
 use crate::wire::response::{self, Any, FRAME_HEADER, Resource};
+use crate::wire::{Mode, Node};
 
 #[derive(Message)]
 struct ErrorDetail {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use chancery_proto::Kind;
 
 use super::client::{Client, Item, Received};
-use crate::wire::methods::Mode;
+use crate::wire::Mode;
 
 /// Bodies by name.
 type Bodies = BTreeMap<String, String>;

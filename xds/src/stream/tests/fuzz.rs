@@ -11,7 +11,7 @@ use super::replica::{Replica, seed_count};
 use crate::admission::Lane;
 use crate::stream::report;
 use crate::time::SECOND;
-use crate::wire::methods::Mode;
+use crate::wire::Mode;
 
 const NAMES: [&str; 12] = [
     "a",

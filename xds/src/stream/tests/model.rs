@@ -14,7 +14,7 @@ use super::replica::{Replica, seed_count};
 use crate::admission::Lane;
 use crate::status::Verdict;
 use crate::time::{MILLISECOND, SECOND};
-use crate::wire::methods::Mode;
+use crate::wire::Mode;
 
 /// A random valid version: some clusters, and a listener that reaches one of them inline or through a route.
 fn version(rng: &mut Rng, may_be_bad: bool) -> Vec<String> {

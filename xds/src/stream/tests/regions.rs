@@ -8,7 +8,7 @@ use chancery_proto::{Kind, Schema, Source};
 use super::client::{Client, Received};
 use super::replica::Replica;
 use crate::model::{Content, Entry, RecentChanges, Snapshot, Table};
-use crate::wire::methods::Mode;
+use crate::wire::Mode;
 
 fn replica(mode: Mode, prefers: bool) -> Replica {
     let (cluster, endpoints) = (Kind::Cluster.type_url(), Kind::Endpoints.type_url());

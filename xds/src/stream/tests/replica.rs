@@ -11,8 +11,7 @@ use crate::status::Verdict;
 use crate::stream::{Freshness, RequestOutcome, Stream, StreamError, report};
 use crate::time::{MILLISECOND, Micros, Now};
 use crate::watch::{Context, Response};
-use crate::wire::Node;
-use crate::wire::methods::Mode;
+use crate::wire::{Mode, Node};
 
 pub struct Replica {
     pub history: History,

@@ -11,7 +11,7 @@ use super::replica::Replica;
 use crate::admission::Lane;
 use crate::stream::take_rejection;
 use crate::time::{MILLISECOND, Micros, SECOND};
-use crate::wire::methods::Mode;
+use crate::wire::Mode;
 
 struct Run {
     replica: Replica,
@@ -124,7 +124,7 @@ fn read(name: &str, mode: Mode) -> Vec<String> {
     let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
     let for_mode = |line: &str| match line.split_once(": ") {
         Some((only @ ("sotw" | "delta"), line)) => {
-            (only == mode.label()).then(|| line.trim().to_owned())
+            (only == mode.to_string()).then(|| line.trim().to_owned())
         }
         _ => Some(line.to_owned()),
     };
