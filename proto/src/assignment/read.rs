@@ -1,17 +1,21 @@
-//! Reads a whole `ClusterLoadAssignment`.
+//! Reads a whole `ClusterLoadAssignment`, or a patch that adds and removes single hosts.
+
+use std::collections::HashSet;
+use std::net::{IpAddr, SocketAddr};
 
 use bytes::Bytes;
 
+use super::merge::{AddedHost, ENTRY_KEYS, LOCALITY_KEYS, merge_hosts};
 use crate::descriptor::Pool;
-use crate::document::check_host_addresses;
-use crate::message::Message;
+use crate::document::{check_host_addresses, needs_dns};
+use crate::message::{Message, Step, decode};
 use crate::name::{canonical_name, name_error};
 use crate::problem::{Class, Problems, Report, Subject, quote};
 use crate::read::Context;
 use crate::redact::restore;
 use crate::resource::{Kind, Resource};
 use crate::text::{Member, Node};
-use crate::{text, wire};
+use crate::{suggest, text, wire};
 
 /// An assignment without hosts, which ends its cluster's warming.
 pub fn empty_assignment(service: &str) -> Bytes {
@@ -58,7 +62,7 @@ pub(crate) fn read_assignment(
     to_resource(pool, service, &assignment)
 }
 
-pub(super) fn start_report(service: &str) -> (String, Subject, Report) {
+fn start_report(service: &str) -> (String, Subject, Report) {
     let service = canonical_name(service).into_owned();
     let (subject, mut report) =
         (Subject::default().named(Kind::Endpoints, &service), Report::default());
@@ -69,11 +73,7 @@ pub(super) fn start_report(service: &str) -> (String, Subject, Report) {
 }
 
 /// Refuses a placeholder: an assignment is written without a look at the stored one, so no secret can be restored.
-pub(super) fn to_resource(
-    pool: &Pool,
-    name: String,
-    assignment: &Message<'_>,
-) -> Result<Resource, Problems> {
+fn to_resource(pool: &Pool, name: String, assignment: &Message<'_>) -> Result<Resource, Problems> {
     let body = assignment.encode().into_boxed_slice().into();
     let (kind, references, aliases) = (Kind::Endpoints, Vec::new(), Vec::new());
     let resource = Resource { kind, name, body, ttl: None, references, aliases };
@@ -81,8 +81,123 @@ pub(super) fn to_resource(
     Ok(resource)
 }
 
-pub(super) fn not_a_mapping(node: &Node, what: &str) -> Problems {
+fn not_a_mapping(node: &Node, what: &str) -> Problems {
     let found = if node.members().is_some() { "an empty one".to_owned() } else { node.describe() };
     let message = format!("expected a mapping with {what}, found {found}");
     Problems::at(Class::Invalid, node.line, message)
+}
+
+const HOST_KEYS: [&str; 9] = [
+    "address",
+    "port",
+    "weight",
+    "region",
+    "zone",
+    "sub_zone",
+    "priority",
+    "health_status",
+    "metadata",
+];
+
+pub(crate) fn patch_assignment(
+    pool: &Pool,
+    service: &str,
+    current: Option<&[u8]>,
+    body: &[u8],
+) -> Result<Resource, Problems> {
+    let (service, subject, mut report) = start_report(service);
+    let node = text::parse_one(body)?;
+    let members = node.members().filter(|members| !members.is_empty());
+    let members = members.ok_or_else(|| not_a_mapping(&node, "add or remove"))?;
+    let (mut added, mut removed) = (Vec::new(), HashSet::new());
+    for Member { key, line, value } in members {
+        if !["add", "remove"].contains(&&**key) {
+            report.error(|| subject.problem(key, *line, &unknown_field(key, &["add", "remove"])));
+            continue;
+        }
+        for (index, item) in value.items().iter().enumerate() {
+            match read_host(pool, item, &format!("{key}[{index}]"), &subject, &mut report) {
+                Some(host) if &**key == "add" => added.push(host),
+                Some(host) => drop(removed.insert(host.address)),
+                None => {}
+            }
+        }
+    }
+    for host in added.iter().filter(|host| removed.contains(&host.address)) {
+        let message = format!("{} is both added and removed", host.address);
+        report.error(|| subject.problem("add", host.entry.line, &message));
+    }
+    report.finish()?;
+
+    let mut assignment = decode(pool, pool.of_kind(Kind::Endpoints), current.unwrap_or_default())
+        .map_err(|cause| {
+        Problems::new(Class::Invalid, format!("the stored assignment cannot be decoded: {cause}"))
+    })?;
+    assignment.set("cluster_name", service.as_str());
+    let groups = merge_hosts(assignment.take("endpoints"), added, &removed);
+    assignment.set_children("endpoints", groups);
+    to_resource(pool, service, &assignment)
+}
+
+fn unknown_field(key: &str, known: &[&str]) -> String {
+    format!("unknown field {}{}", quote(key), suggest::hint_or_choices(key, known.iter().copied()))
+}
+
+fn read_host<'s>(
+    pool: &'s Pool,
+    node: &Node,
+    field: &str,
+    subject: &Subject,
+    report: &mut Report,
+) -> Option<AddedHost<'s>> {
+    let mut named_keys = Vec::new();
+    for Member { key, line, .. } in node.members().unwrap_or_default() {
+        match HOST_KEYS.into_iter().find(|known| *known == &**key) {
+            Some(key) => named_keys.push(key),
+            None => report.error(|| {
+                subject.problem(&format!("{field}.{key}"), *line, &unknown_field(key, &HOST_KEYS))
+            }),
+        }
+    }
+    let address = socket_address(node)
+        .map_err(|message| report.error(|| subject.problem(field, node.line, &message)))
+        .ok()?;
+
+    // The other keys are rewritten as Envoy's own messages, so that their types and rules apply.
+    let map = |members: Vec<Member>| Node::map(members, node.line);
+    let text = |key, value: &str| Member::new(key, Node::string(value, node.line));
+    let given = |(key, envoy_key)| Some(Member::new(envoy_key, node.get(key)?.clone()));
+    let (ip, port) = (address.ip().to_string(), address.port().to_string());
+    let socket = map(vec![text("address", &ip), text("port_value", &port)]);
+    let socket = map(vec![Member::new("socket_address", socket)]);
+    let mut entry: Vec<Member> = ENTRY_KEYS.into_iter().filter_map(given).collect();
+    entry.push(Member::new("endpoint", map(vec![Member::new("address", socket)])));
+    let locality = map(LOCALITY_KEYS.into_iter().filter_map(|key| given((key, key))).collect());
+    let mut group = Vec::from_iter(given(("priority", "priority")));
+    // gRPC ignores a group that lacks a locality or a weight. To Envoy, neither makes a difference by default.
+    group.extend([Member::new("locality", locality), text("load_balancing_weight", "1")]);
+
+    let (entry, group) = (map(entry), map(group));
+    let mut cx = Context::new(pool, report, subject).within(Step::Field(field));
+    let entry = cx.read_message(pool.builtin_type("envoy.config.endpoint.v3.LbEndpoint"), &entry);
+    let group =
+        cx.read_message(pool.builtin_type("envoy.config.endpoint.v3.LocalityLbEndpoints"), &group);
+    Some(AddedHost { address, named_keys, entry: entry?, group: group? })
+}
+
+fn socket_address(host: &Node) -> Result<SocketAddr, String> {
+    let parts = match host.text() {
+        Some(text) => {
+            text.rsplit_once(':').filter(|(ip, _)| !ip.contains(':') || ip.starts_with('['))
+        }
+        None => host.get("address").and_then(Node::text).zip(host.get("port").and_then(Node::text)),
+    };
+    let expected = "expected \"IP:PORT\", \"[IPv6]:PORT\" or {address, port}";
+    let (address, port) = parts.ok_or_else(|| format!("{expected}, found {}", host.describe()))?;
+    let bare = address.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(address);
+    let ip: IpAddr = bare.parse().map_err(|_| needs_dns(address))?;
+    match port.parse() {
+        Ok(port @ 1..) => Ok(SocketAddr::new(ip, port)),
+        _ => Err(format!("the port must be from 1 to 65535, but is {}", quote(port))),
+    }
 }

@@ -5,8 +5,7 @@ use std::sync::OnceLock;
 
 use bytes::Bytes;
 
-use super::rules::Rules;
-use super::types::{EnumType, MessageType};
+use super::types::{EnumType, MessageType, Rules};
 use crate::wire::{Malformed, records};
 
 const MAX_TYPE_NESTING: usize = 32;

@@ -4,10 +4,10 @@ mod compile;
 mod hints;
 mod index;
 mod pool;
-mod rules;
 mod types;
 
 pub(crate) use hints::{is_misspelt, type_name, unknown_field, unknown_type};
 pub(crate) use pool::{Pool, TYPE_URL_PREFIX, TYPED_STRUCTS};
-pub(crate) use rules::{Bound, Constant, Rules, TextRule};
-pub(crate) use types::{EnumType, Field, FieldType, JsonForm, MessageType};
+pub(crate) use types::{
+    Bound, Constant, EnumType, Field, FieldType, JsonForm, MessageType, Rules, TextRule,
+};

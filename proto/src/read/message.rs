@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::context::Context;
-use super::fields::match_fields;
+use super::fields::{check_message, check_value, match_fields};
 use super::scalar::{dynamic_number, read_scalar};
-use super::validate::{check_message, check_value};
 use crate::descriptor::{
     Field, FieldType, JsonForm, MessageType, Rules, TYPE_URL_PREFIX, TYPED_STRUCTS, type_name,
     unknown_type,

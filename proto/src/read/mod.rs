@@ -6,6 +6,5 @@ mod context;
 mod fields;
 mod message;
 mod scalar;
-mod validate;
 
 pub(crate) use context::Context;

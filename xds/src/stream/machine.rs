@@ -7,14 +7,13 @@ use chancery_proto::Kind;
 use super::error::{MAX_NAME_BYTES, MAX_NAMES, MAX_UNKNOWN_TYPES, StreamError};
 use super::freshness::read_initial_versions;
 use super::state::{ResendTimer, Stream};
-use super::{fallback, goal, resend, retire, unknown_clusters};
+use super::{fallback, goal, resend, retire};
 use crate::admission::Lane;
 use crate::model::{Phase, Target, phase};
 use crate::names::{NameSet, fingerprint};
 use crate::time::Micros;
-use crate::watch::{
-    Context, PushCause, Response, Sender, Watch, deadlines, emptied_revision, subscribe,
-};
+use crate::watch::resume::emptied_revision;
+use crate::watch::{Context, PushCause, Response, Sender, Watch, deadlines, subscribe};
 use crate::wire::{Mode, Node, Request};
 
 /// What a request meant, for metrics and logs.
@@ -150,7 +149,7 @@ impl Stream {
         if self.goal.is_none() {
             return;
         }
-        unknown_clusters::keep_unknown_clusters(self, cx);
+        retire::keep_unknown_clusters(self, cx);
         let swept = retire::sweep(self, cx).is_some();
         self.advance(cx, out);
         // Sending the routes, or finding nothing to send, may have unblocked the next goal or a removal.
@@ -170,7 +169,7 @@ impl Stream {
         let timers = [
             self.sweep_at,
             self.awaits_clusters(now).then(|| self.startup_deadline()),
-            unknown_clusters::assignments_deadline(self),
+            retire::assignments_deadline(self),
             self.resend_timer.map(|timer| timer.at),
         ];
         self.watches.iter().flat_map(deadlines).chain(timers).flatten().min()

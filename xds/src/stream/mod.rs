@@ -21,7 +21,6 @@ mod retire;
 mod state;
 #[cfg(test)]
 mod tests;
-mod unknown_clusters;
 
 pub use error::StreamError;
 pub use fallback::take_rejection;

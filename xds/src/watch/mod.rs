@@ -5,14 +5,12 @@
 mod placeholder;
 mod rebase;
 pub mod resume;
-mod revisions;
 mod send;
 mod state;
 mod subscribe;
 
 pub use placeholder::placeholder_cluster;
 pub use rebase::rebase;
-pub use revisions::emptied_revision;
 pub use send::{Response, Sender, deadlines};
 pub use state::{Context, InitialVersions, MIN_GRACE, PushCause, Retiring, Watch};
 pub use subscribe::subscribe;

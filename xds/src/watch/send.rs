@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use chancery_proto::Kind;
 
-use super::revisions::{emptied_revision, referrers_revision};
+use super::resume::{emptied_revision, referrers_revision};
 use super::state::{Context, InFlight, PushCause, Watch};
 use crate::model::{Entry, Phase, ResourceSet, Table, Target, phase, requires_full_state};
 use crate::names::Name;
