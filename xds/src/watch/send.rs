@@ -58,9 +58,8 @@ impl Sender<'_> {
         let mut separate_retry = PendingNames::default();
         let is_dependency = phase(watch.kind) == Phase::Dependencies;
         if is_dependency {
-            separate_retry
-                .names
-                .extend(watch.uncertain().filter(|name| pending.names.remove(name)).cloned());
+            let uncertain = watch.uncertain().filter(|name| pending.names.remove(name));
+            separate_retry.names = uncertain.cloned().collect();
         }
         let mut encoded = self.build_response(watch, &watch.desired, &pending);
         let hash_in = |resources: &ResourceSet, name| resources.get(name).map(|entry| entry.hash());
