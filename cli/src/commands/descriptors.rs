@@ -53,7 +53,10 @@ impl Descriptors {
                 output.sentence(&reply.json, &format!("Descriptor set {name} is removed"))
             }
             Action::List => {
-                let list = client.send(&routes::list_descriptors(&ListParams::default())).await?;
+                let mut list =
+                    client.list(&routes::list_descriptors(&ListParams::default()), None).await?;
+                // Scripts may read this field, which `Client::list` leaves out.
+                list.json["next"] = serde_json::Value::Null;
                 let rows = list
                     .descriptors
                     .iter()
