@@ -6,7 +6,7 @@ use chancery_api::audit::{AuditEntry, AuditParams, Trail};
 use chancery_api::client::routes;
 
 use crate::failure::Outcome;
-use crate::flags::api::ApiFlags;
+use crate::flags::api::{ApiFlags, StaleFlag};
 use crate::output::table::{optional, time};
 use crate::values;
 
@@ -24,16 +24,15 @@ pub struct Audit {
     /// Show only the newest N changes
     #[arg(long, value_name = "N")]
     last: Option<NonZeroUsize>,
-    /// Read what the replica has, which works without a quorum but may be out of date
-    #[arg(long)]
-    stale: bool,
+    #[command(flatten)]
+    stale: StaleFlag,
     #[command(flatten)]
     api: ApiFlags,
 }
 
 impl Audit {
     pub async fn run(self) -> Outcome {
-        let Audit { snapshot, identity, trail, last, stale, api } = self;
+        let Audit { snapshot, identity, trail, last, stale: StaleFlag { stale }, api } = self;
         let params = AuditParams { snapshot, identity, trail, stale, ..AuditParams::default() };
         let list = api.client()?.list(&routes::list_audit(&params), last.map(usize::from)).await?;
         let header =

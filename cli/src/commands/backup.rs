@@ -158,11 +158,8 @@ impl Restore {
         };
         let info = backup::restore(&self.file, &config).map_err(Failure::negative)?;
 
-        let all = config
-            .initial_cluster
-            .iter()
-            .map(|(name, address)| format!("{name}={address}"))
-            .join(",");
+        let members = self.initial_cluster.iter();
+        let all = members.map(|(name, address)| format!("{name}={address}")).join(",");
         let members =
             if all.is_empty() { all } else { format!(" --initial-cluster {}", shell_quote(&all)) };
         let key_file = self.key_file.as_ref().map(|file| shell_quote(&file.to_string_lossy()));

@@ -1,38 +1,32 @@
 //! `cluster` and `member`.
 
 use chancery_api::client::{Error, Reply, routes};
-use chancery_api::cluster::{self, ClusterChanged, ClusterSettings, NewLeader, NewMember, Region};
+use chancery_api::cluster::{
+    Cluster, ClusterChanged, ClusterSettings, Member, NewLeader, NewMember, Region,
+};
 use itertools::Itertools;
 use serde_json::json;
 
 use super::freeze;
 use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::api::ApiFlags;
+use crate::flags::api::{ApiCommand, ApiFlags};
 use crate::output::table::{optional, table};
 use crate::term::{self, Page, count};
 use crate::values::{self, HostPort, shell_quote};
 
-#[derive(clap::Args)]
-pub struct Cluster {
-    #[command(flatten)]
-    api: ApiFlags,
-}
-
-impl Cluster {
-    pub async fn run(self) -> Outcome {
-        let cluster = self.api.client()?.send(&routes::get_cluster()).await?;
-        self.api.output.report(&cluster.json, |page| member_table(page, &cluster.members))?;
-        // The summary goes to stderr, so that scripts find only the table on stdout.
-        if self.api.output.is_table() {
-            summary(&cluster).iter().for_each(|line| term::note(line));
-        }
-        term::warn_all(&cluster.warnings);
-        Ok(Exit::Done)
+pub async fn show(api: ApiFlags) -> Outcome {
+    let cluster = api.client()?.send(&routes::get_cluster()).await?;
+    api.output.report(&cluster.json, |page| member_table(page, &cluster.members))?;
+    // The summary goes to stderr, so that scripts find only the table on stdout.
+    if api.output.is_table() {
+        summary(&cluster).iter().for_each(|line| term::note(line));
     }
+    term::warn_all(&cluster.warnings);
+    Ok(Exit::Done)
 }
 
 /// Leaves out the lines that a warning repeats.
-fn summary(cluster: &cluster::Cluster) -> Vec<String> {
+fn summary(cluster: &Cluster) -> Vec<String> {
     let describe = |region: &Region| {
         let learners = match region.learners {
             0 => String::new(),
@@ -56,16 +50,8 @@ fn summary(cluster: &cluster::Cluster) -> Vec<String> {
     lines
 }
 
-#[derive(clap::Args)]
-pub struct Member {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    api: ApiFlags,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// List the members; works without a quorum
     List,
     /// Add a member that has not started yet, and will join under this name; `serve --join` alone also adds one
@@ -109,73 +95,71 @@ enum Action {
     },
 }
 
-impl Member {
-    pub async fn run(self) -> Outcome {
-        let (client, output) = (self.api.client()?, self.api.output);
-        // The report reads "SUBJECT is now STATE".
-        let (request, subject, state) = match &self.action {
-            Action::List => {
-                let list = client.send(&routes::list_members()).await?;
-                return output.report(&list.json, |page| member_table(page, &list.members));
-            }
-            Action::Add { name, peer_addr, learner } => {
-                let (peer_addr, learner) = (peer_addr.to_string(), *learner);
-                let member = NewMember { name: name.clone(), peer_addr, learner };
-                (routes::add_member(&member), format!("Member {name}"), "added")
-            }
-            Action::Promote { name } => {
-                (routes::promote_member(name), format!("Member {name}"), "a voter")
-            }
-            Action::Remove { name } => {
-                (routes::remove_member(name), format!("Member {name}"), "removed")
-            }
-            Action::Lead { name } => {
-                let request = routes::move_leader(&NewLeader { name: name.clone() });
-                (request, "The leader".to_owned(), name.as_deref().unwrap_or("another"))
-            }
-            Action::PreferRegion { region, .. } => {
-                let request =
-                    routes::patch_cluster(&ClusterSettings { preferred_region: region.clone() });
-                (request, "The preferred region".to_owned(), region.as_deref().unwrap_or("none"))
-            }
-        };
-        let reply = match client.send(&request).await {
-            Err(error) if error.code() == Some("not-found") => self.not_found(error)?,
-            reply => reply?,
-        };
-        term::warn_all(&reply.warnings);
-        let state = reply.leader.as_deref().unwrap_or(state);
-        let when = if reply.changed { "now" } else { "already" };
-        output.sentence(&reply.json, &format!("{subject} is {when} {state}"))?;
-        if let Action::Add { name, peer_addr, learner } = &self.action
-            && let Ok(list) = client.send(&routes::list_members()).await
-        {
-            let voters = list.members.iter().filter(|member| member.voter);
-            let peers = voters.map(|member| &member.peer_addr).join(",");
-            let (name, learner) = (shell_quote(name), if *learner { " --learner" } else { "" });
-            term::note(&format!(
-                "Start it, in an empty folder: chancery serve --name {name} --data-dir DIR {} --join {}{learner}",
-                peer_addr.serve_flags(),
-                shell_quote(&peers),
-            ));
+pub async fn member(ApiCommand { action, api }: ApiCommand<Action>) -> Outcome {
+    let (client, output) = (api.client()?, api.output);
+    // The report reads "SUBJECT is now STATE".
+    let (request, subject, state) = match &action {
+        Action::List => {
+            let list = client.send(&routes::list_members()).await?;
+            return output.report(&list.json, |page| member_table(page, &list.members));
         }
-        Ok(Exit::Done)
+        Action::Add { name, peer_addr, learner } => {
+            let (peer_addr, learner) = (peer_addr.to_string(), *learner);
+            let member = NewMember { name: name.clone(), peer_addr, learner };
+            (routes::add_member(&member), format!("Member {name}"), "added")
+        }
+        Action::Promote { name } => {
+            (routes::promote_member(name), format!("Member {name}"), "a voter")
+        }
+        Action::Remove { name } => {
+            (routes::remove_member(name), format!("Member {name}"), "removed")
+        }
+        Action::Lead { name } => {
+            let request = routes::move_leader(&NewLeader { name: name.clone() });
+            (request, "The leader".to_owned(), name.as_deref().unwrap_or("another"))
+        }
+        Action::PreferRegion { region, .. } => {
+            let request =
+                routes::patch_cluster(&ClusterSettings { preferred_region: region.clone() });
+            (request, "The preferred region".to_owned(), region.as_deref().unwrap_or("none"))
+        }
+    };
+    let reply = match client.send(&request).await {
+        Err(error) if error.code() == Some("not-found") => not_found(&action, error)?,
+        reply => reply?,
+    };
+    term::warn_all(&reply.warnings);
+    let state = reply.leader.as_deref().unwrap_or(state);
+    let when = if reply.changed { "now" } else { "already" };
+    output.sentence(&reply.json, &format!("{subject} is {when} {state}"))?;
+    if let Action::Add { name, peer_addr, learner } = &action
+        && let Ok(list) = client.send(&routes::list_members()).await
+    {
+        let voters = list.members.iter().filter(|member| member.voter);
+        let peers = voters.map(|member| &member.peer_addr).join(",");
+        let (name, learner) = (shell_quote(name), if *learner { " --learner" } else { "" });
+        term::note(&format!(
+            "Start it, in an empty folder: chancery serve --name {name} --data-dir DIR {} --join {}{learner}",
+            peer_addr.serve_flags(),
+            shell_quote(&peers),
+        ));
     }
+    Ok(Exit::Done)
+}
 
-    /// A removal that finds no member has succeeded if an earlier try of it went unanswered.
-    fn not_found(&self, error: Error) -> Result<Reply<ClusterChanged>, Failure> {
-        match (&self.action, &error) {
-            (Action::Remove { .. }, Error::Refused { after_doubt: true, .. }) => {
-                let body = ClusterChanged { changed: true, leader: None, warnings: Vec::new() };
-                Ok(Reply { json: json!(body), body })
-            }
-            _ => Err(Failure::from(error).hint("`chancery member list` lists them")),
+/// A removal that finds no member has succeeded if an earlier try of it went unanswered.
+fn not_found(action: &Action, error: Error) -> Result<Reply<ClusterChanged>, Failure> {
+    match (action, &error) {
+        (Action::Remove { .. }, Error::Refused { after_doubt: true, .. }) => {
+            let body = ClusterChanged { changed: true, leader: None, warnings: Vec::new() };
+            Ok(Reply { json: json!(body), body })
         }
+        _ => Err(Failure::from(error).hint("`chancery member list` lists them")),
     }
 }
 
-fn member_table(page: &mut Page, members: &[cluster::Member]) {
-    let row = |member: &cluster::Member| {
+fn member_table(page: &mut Page, members: &[Member]) {
+    let row = |member: &Member| {
         let disk = match (member.disk_full, member.reachable) {
             (true, _) => "full",
             (false, true) => "ok",

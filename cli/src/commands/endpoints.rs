@@ -11,7 +11,7 @@ use chancery_proto::Schema;
 use serde_json::{Value, json};
 
 use crate::failure::{Exit, Outcome};
-use crate::flags::api::ApiFlags;
+use crate::flags::api::{ApiFlags, StaleFlag};
 use crate::flags::wait::WaitFlags;
 use crate::json::{items, text};
 use crate::output::table::table;
@@ -33,19 +33,14 @@ pub struct Endpoints {
 #[derive(clap::Subcommand)]
 enum Action {
     /// List the services that have live endpoints
-    List {
-        /// Read what the replica has, which works without a quorum but may be out of date
-        #[arg(long)]
-        stale: bool,
-    },
+    List(StaleFlag),
     /// Show a service's hosts; `-o yaml` prints what `set -f` takes back
     Get {
         /// An EDS cluster's `service_name`, else its name
         #[arg(value_parser = values::name)]
         service: String,
-        /// Read what the replica has, which works without a quorum but may be out of date
-        #[arg(long)]
-        stale: bool,
+        #[command(flatten)]
+        stale: StaleFlag,
         /// Show sensitive values, such as private keys; needs an admin token
         #[arg(long)]
         reveal: bool,
@@ -159,8 +154,8 @@ impl Endpoints {
             routes::patch_endpoints(snapshot, &change.service, &change.params(), &patch)
         };
         match &self.action {
-            Action::List { stale } => self.list(*stale).await,
-            Action::Get { service, stale, reveal } => {
+            Action::List(StaleFlag { stale }) => self.list(*stale).await,
+            Action::Get { service, stale: StaleFlag { stale }, reveal } => {
                 let params = DocumentParams { stale: *stale, reveal: *reveal };
                 let request = routes::get_endpoints(snapshot, service, &params);
                 let assignment = self.api.client()?.send(&request).await?.body;
@@ -225,11 +220,8 @@ impl Endpoints {
         };
         self.api.output.sentence(&reply.json, &format!("{subject} are {state}"))?;
         let Some(options) = change.wait.if_waiting() else { return Ok(Exit::Done) };
-        delivery::check(
-            &reply.body.delivery.unwrap_or_default(),
-            options,
-            self.api.output.is_table(),
-        )
+        let delivery = reply.body.delivery.unwrap_or_default();
+        delivery::check(&delivery, options, self.api.output.is_table())
     }
 }
 

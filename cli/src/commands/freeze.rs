@@ -5,7 +5,7 @@ use chancery_api::common::ReadParams;
 use chancery_api::freeze::{self, FreezeParams};
 
 use crate::failure::{Exit, Outcome};
-use crate::flags::api::ApiFlags;
+use crate::flags::api::{ApiFlags, StaleFlag};
 use crate::flags::write::{AUTHOR_HELP, author_or_login_name};
 use crate::output::table::time;
 use crate::term;
@@ -26,11 +26,7 @@ pub struct Freeze {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Show whether configuration is frozen, by whom and why
-    Status {
-        /// Read what the replica has, which works without a quorum but may be out of date
-        #[arg(long)]
-        stale: bool,
-    },
+    Status(StaleFlag),
     /// Let configuration change again
     Lift {
         /// Lift it only if it is still the freeze of this revision, which `freeze status -o json` gives
@@ -51,7 +47,7 @@ impl Freeze {
             Some(Action::Lift { if_revision }) => {
                 routes::lift_freeze(&params).if_match(if_revision)
             }
-            Some(Action::Status { stale }) => {
+            Some(Action::Status(StaleFlag { stale })) => {
                 let reply = client.send(&routes::get_freeze(&ReadParams { stale })).await?;
                 return self.api.output.sentence(&reply.json, &status(reply.freeze.as_ref()));
             }

@@ -19,6 +19,7 @@ mod snapshots;
 mod tokens;
 
 use crate::failure::{Failure, Outcome};
+use crate::flags::api::{ApiCommand, ApiFlags};
 
 const AFTER_HELP: &str = "\
 Start with `chancery dev`, which runs a local cluster and says what to try.
@@ -45,7 +46,7 @@ pub enum Command {
     /// Write an earlier version's content as a new version
     Rollback(snapshots::rollback::Rollback),
     /// Watch and steer versions that go out in waves, and set default waves
-    Rollout(rollout::RolloutCommand),
+    Rollout(ApiCommand<rollout::Action>),
     /// Delete a snapshot with its history and its live endpoints; `delete KIND NAME` and `delete -f` delete manifests
     Delete(snapshots::delete::Delete),
     /// Bring back a snapshot that was deleted in the last week, or list those
@@ -53,21 +54,21 @@ pub enum Command {
     /// Manage live endpoints, which change without making versions
     Endpoints(endpoints::Endpoints),
     /// Manage protobuf descriptor sets for extensions that are not built in
-    Descriptors(descriptors::Descriptors),
+    Descriptors(ApiCommand<descriptors::Action>),
     /// Show connected proxies and whether they have accepted their configuration
     Proxies(proxies::Proxies),
     /// Stop all changes of configuration but endpoints and rollbacks, until `freeze lift`
     Freeze(freeze::Freeze),
     /// Show the replicas, their leader, and whether they would survive losing a region
-    Cluster(cluster::Cluster),
+    Cluster(ApiFlags),
     /// Add, promote and remove replicas, and move the leader
-    Member(cluster::Member),
+    Member(ApiCommand<cluster::Action>),
     /// Write the whole store to a file, from a running cluster or a stopped member
     Backup(backup::Backup),
     /// Make the first member of a new cluster from a backup, without a server
     Restore(backup::Restore),
     /// Manage the tokens of the admin API
-    Token(tokens::Tokens),
+    Token(ApiCommand<tokens::Action>),
     /// List who changed what, newest first
     Audit(audit::Audit),
     /// Check files without a server
@@ -98,20 +99,20 @@ impl Command {
             Command::Apply(apply) => block_on(apply.run()),
             Command::Diff(diff) => block_on(diff.run()),
             Command::Rollback(rollback) => block_on(rollback.run()),
-            Command::Rollout(rollout) => block_on(rollout.run()),
+            Command::Rollout(command) => block_on(rollout::run(command)),
             Command::Get(get) => block_on(get.run()),
             Command::History(history) => block_on(history.run()),
             Command::Delete(delete) => block_on(delete.run()),
             Command::Undelete(undelete) => block_on(undelete.run()),
             Command::Endpoints(endpoints) => block_on(endpoints.run()),
-            Command::Descriptors(descriptors) => block_on(descriptors.run()),
+            Command::Descriptors(command) => block_on(descriptors::run(command)),
             Command::Proxies(proxies) => block_on(proxies.run()),
             Command::Freeze(freeze) => block_on(freeze.run()),
-            Command::Cluster(cluster) => block_on(cluster.run()),
-            Command::Member(member) => block_on(member.run()),
+            Command::Cluster(api) => block_on(cluster::show(api)),
+            Command::Member(command) => block_on(cluster::member(command)),
             Command::Backup(backup) => block_on(backup.run()),
             Command::Restore(restore) => restore.run(),
-            Command::Token(tokens) => block_on(tokens.run()),
+            Command::Token(command) => block_on(tokens::run(command)),
             Command::Audit(audit) => block_on(audit.run()),
             Command::Completions(completions) => completions.run(&tree()),
             Command::Man(man) => man.run(&tree()),

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use crate::failure::{Exit, Outcome};
 use crate::flags::api::ApiFlags;
-use crate::output::table::{optional, table};
+use crate::output::table::{labelled_table, optional};
 use crate::term::{self, Colour, Page};
 use crate::values;
 
@@ -70,35 +70,21 @@ fn proxy_table(page: &mut Page, proxies: &[Proxy], now: SystemTime) {
         let time_left = expires.map(|expires| expires.duration_since(now).unwrap_or_default());
         let client = format!("{} {}", proxy.user_agent, proxy.envoy_version);
         [
-            proxy.id.clone(),
-            optional(proxy.snapshot.as_ref()),
-            optional(proxy.version),
-            proxy.state.to_string(),
-            proxy.replica.clone(),
-            proxy.region.clone(),
-            client.split_whitespace().join("/"),
-            proxy.protocol.clone(),
-            short_duration(age),
-            optional(time_left.map(short_duration)),
-            proxy.address.clone(),
-            unsynced_types(proxy),
+            ("ID", proxy.id.clone()),
+            ("SNAPSHOT", optional(proxy.snapshot.as_ref())),
+            ("VERSION", optional(proxy.version)),
+            ("STATE", proxy.state.to_string()),
+            ("REPLICA", proxy.replica.clone()),
+            ("REGION", proxy.region.clone()),
+            ("CLIENT", client.split_whitespace().join("/")),
+            ("PROTOCOL", proxy.protocol.clone()),
+            ("AGE", short_duration(age)),
+            ("CERT-LEFT", optional(time_left.map(short_duration))),
+            ("ADDRESS", proxy.address.clone()),
+            ("NOT-SYNCED", unsynced_types(proxy)),
         ]
     };
-    let header = [
-        "ID",
-        "SNAPSHOT",
-        "VERSION",
-        "STATE",
-        "REPLICA",
-        "REGION",
-        "CLIENT",
-        "PROTOCOL",
-        "AGE",
-        "CERT-LEFT",
-        "ADDRESS",
-        "NOT-SYNCED",
-    ];
-    table(page, header, proxies.iter().map(row));
+    labelled_table(page, proxies.iter().map(row).collect());
 
     // Envoy's errors are too long for a column.
     if proxies.iter().any(|proxy| proxy.error.is_some()) {

@@ -11,7 +11,7 @@ use chancery_api::rollouts::{
 use serde_json::json;
 
 use crate::failure::{Failure, Outcome};
-use crate::flags::api::ApiFlags;
+use crate::flags::api::ApiCommand;
 use crate::flags::override_help;
 use crate::flags::target::SnapshotArg;
 use crate::flags::wait::WaitFlags;
@@ -21,16 +21,8 @@ use crate::output::table::{optional, table, time};
 use crate::term::Page;
 use crate::wait;
 
-#[derive(clap::Args)]
-pub struct RolloutCommand {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    api: ApiFlags,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Show a snapshot's latest rollout, or list those of all
     #[command(mut_args(override_help(
         "wait",
@@ -65,7 +57,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct PolicyFlags {
+pub struct PolicyFlags {
     #[command(flatten)]
     target: SnapshotArg,
     /// Set these waves, such as 1,25%,100%
@@ -81,7 +73,7 @@ struct PolicyFlags {
 }
 
 #[derive(clap::Args)]
-struct ControlFlags {
+pub struct ControlFlags {
     #[command(flatten)]
     target: SnapshotArg,
     #[command(flatten)]
@@ -94,36 +86,31 @@ struct ControlFlags {
     if_wave: Option<usize>,
 }
 
-impl RolloutCommand {
-    pub async fn run(self) -> Outcome {
-        let (client, output) = (self.api.client()?, self.api.output);
-        let (flags, action, next) = match &self.action {
-            Action::Status { target, wait, .. } if wait.wait => {
-                return wait_for_end(&client, target.required()?, *wait, output).await;
-            }
-            Action::Status { target, stale, .. } => {
-                let Some(name) = target.name() else { return list(&client, *stale, output).await };
-                let rollout =
-                    client.send(&routes::get_rollout(name, &ReadParams { stale: *stale })).await?;
-                return output.report(&rollout.json, |page| show(page, &rollout));
-            }
-            Action::Policy(flags) => return flags.run(&client, output).await,
-            Action::Pause(flags) => (flags, RolloutAction::Pause, false),
-            Action::Resume(flags) => (flags, RolloutAction::Resume, false),
-            Action::Promote { flags, next } => (flags, RolloutAction::Promote, *next),
-            Action::Abort(flags) => (flags, RolloutAction::Abort, false),
-        };
-        let name = flags.target.required()?;
-        let params = RolloutCommandParams {
-            message: flags.attribution.message(),
-            author: flags.attribution.author(),
-            next,
-            if_revision: revision_at_wave(&client, name, flags.if_wave).await?,
-        };
-        let request = routes::control_rollout(name, action, &params).if_match(flags.if_version);
-        let rollout = client.send(&request).await?;
-        output.report(&rollout.json, |page| show(page, &rollout))
-    }
+pub async fn run(ApiCommand { action, api }: ApiCommand<Action>) -> Outcome {
+    let (client, output) = (api.client()?, api.output);
+    let (flags, action, next) = match &action {
+        Action::Status { target, wait, .. } if wait.wait => {
+            return wait_for_end(&client, target.required()?, *wait, output).await;
+        }
+        Action::Status { target, stale, .. } => {
+            let Some(name) = target.name() else { return list(&client, *stale, output).await };
+            let rollout =
+                client.send(&routes::get_rollout(name, &ReadParams { stale: *stale })).await?;
+            return output.report(&rollout.json, |page| show(page, &rollout));
+        }
+        Action::Policy(flags) => return flags.run(&client, output).await,
+        Action::Pause(flags) => (flags, RolloutAction::Pause, false),
+        Action::Resume(flags) => (flags, RolloutAction::Resume, false),
+        Action::Promote { flags, next } => (flags, RolloutAction::Promote, *next),
+        Action::Abort(flags) => (flags, RolloutAction::Abort, false),
+    };
+    let name = flags.target.required()?;
+    let (message, author) = (flags.attribution.message(), flags.attribution.author());
+    let if_revision = revision_at_wave(&client, name, flags.if_wave).await?;
+    let params = RolloutCommandParams { message, author, next, if_revision };
+    let request = routes::control_rollout(name, action, &params).if_match(flags.if_version);
+    let rollout = client.send(&request).await?;
+    output.report(&rollout.json, |page| show(page, &rollout))
 }
 
 /// For `--if-wave`: checks the wave, and returns the revision that the write must still find.

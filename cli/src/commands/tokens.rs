@@ -9,29 +9,17 @@ use chancery_catalog::tokens::{hash_secret, new_secret};
 use serde_json::json;
 
 use crate::failure::{Exit, Failure, Outcome};
-use crate::flags::api::ApiFlags;
+use crate::flags::api::{ApiCommand, StaleFlag};
 use crate::output::Output;
 use crate::output::table::{optional, time};
 use crate::{term, values};
 
-#[derive(clap::Args)]
-pub struct Tokens {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    api: ApiFlags,
-}
-
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Make a token and print it, once; once a token exists, the API always needs one
     Create(Create),
     /// List the tokens, without their secrets
-    List {
-        /// Read what the replica has, which works without a quorum but may be out of date
-        #[arg(long)]
-        stale: bool,
-    },
+    List(StaleFlag),
     /// Revoke a token
     Revoke {
         /// The token's name
@@ -44,7 +32,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Create {
+pub struct Create {
     /// The identity that history and the audit trail are to show
     #[arg(value_parser = values::name)]
     name: String,
@@ -65,24 +53,22 @@ struct Create {
     force: bool,
 }
 
-impl Tokens {
-    pub async fn run(self) -> Outcome {
-        let (client, output) = (self.api.client()?, self.api.output);
-        match &self.action {
-            Action::Create(create) => create.run(client, output).await,
-            Action::Revoke { name, force } => {
-                let request = routes::revoke_token(name, &TokenWriteParams { force: *force });
-                let reply = client.send(&request).await?;
-                output.sentence(&reply.json, &format!("Token {name} is revoked"))
-            }
-            Action::List { stale } => {
-                let params = ListParams { stale: *stale, ..ListParams::default() };
-                let list = client.list(&routes::list_tokens(&params), None).await?;
-                let header =
-                    ["NAME", "ROLE", "PREFIXES", "STATE", "EXPIRES", "CREATED", "BY", "NAMESPACES"];
-                let if_empty = "No tokens; `chancery token create NAME --role admin` makes one";
-                output.list(&list.json, header, list.tokens.iter().map(row), if_empty)
-            }
+pub async fn run(ApiCommand { action, api }: ApiCommand<Action>) -> Outcome {
+    let (client, output) = (api.client()?, api.output);
+    match &action {
+        Action::Create(create) => create.run(client, output).await,
+        Action::Revoke { name, force } => {
+            let request = routes::revoke_token(name, &TokenWriteParams { force: *force });
+            let reply = client.send(&request).await?;
+            output.sentence(&reply.json, &format!("Token {name} is revoked"))
+        }
+        Action::List(StaleFlag { stale }) => {
+            let params = ListParams { stale: *stale, ..ListParams::default() };
+            let list = client.list(&routes::list_tokens(&params), None).await?;
+            let header =
+                ["NAME", "ROLE", "PREFIXES", "STATE", "EXPIRES", "CREATED", "BY", "NAMESPACES"];
+            let if_empty = "No tokens; `chancery token create NAME --role admin` makes one";
+            output.list(&list.json, header, list.tokens.iter().map(row), if_empty)
         }
     }
 }

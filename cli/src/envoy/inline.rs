@@ -15,17 +15,12 @@ use crate::json::{items, text};
 
 const HTTP_MANAGER: &str = "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
 
-pub struct Directories<'a> {
-    /// What relative file names are relative to.
-    pub working: &'a Path,
-    /// Where Envoy may create files.
-    pub scratch: &'a Path,
-}
-
+/// Relative file names are relative to `working_dir`. Envoy may create files in `scratch_dir`.
 pub fn bootstrap(
     resources: Vec<Value>,
     external_clusters: &[String],
-    directories: &Directories<'_>,
+    working_dir: &Path,
+    scratch_dir: &Path,
 ) -> Value {
     let mut all = BTreeMap::<Kind, BTreeMap<String, Value>>::new();
     for mut resource in resources {
@@ -37,7 +32,7 @@ pub fn bootstrap(
             all.entry(kind).or_default().insert(name, resource);
         }
     }
-    let mut inliner = Inliner { all: &all, used: BTreeSet::new(), directories };
+    let mut inliner = Inliner { all: &all, used: BTreeSet::new(), working_dir, scratch_dir };
 
     let mut listeners: Vec<_> = inliner.of_kind(Kind::Listener).map(as_socket_listener).collect();
     let mut clusters: Vec<_> =
@@ -92,7 +87,8 @@ pub fn bootstrap(
 struct Inliner<'a> {
     all: &'a BTreeMap<Kind, BTreeMap<String, Value>>,
     used: BTreeSet<(Kind, String)>,
-    directories: &'a Directories<'a>,
+    working_dir: &'a Path,
+    scratch_dir: &'a Path,
 }
 
 impl<'a> Inliner<'a> {
@@ -210,7 +206,7 @@ impl<'a> Inliner<'a> {
         let is_file_log = ["@type", "type_url"]
             .iter()
             .any(|key| fields.get(*key).is_some_and(|url| text(url).ends_with(".FileAccessLog")));
-        let log = json!(self.directories.scratch.join("redirected.log").to_string_lossy());
+        let log = json!(self.scratch_dir.join("redirected.log").to_string_lossy());
         if is_file_log {
             // In a TypedStruct the message's own fields are one level down.
             let config = match fields.get_mut("value") {
@@ -223,7 +219,7 @@ impl<'a> Inliner<'a> {
             *path = log;
         }
         if let Some(Value::String(name)) = fields.get_mut("filename") {
-            *name = self.directories.working.join(&*name).to_string_lossy().into_owned();
+            *name = self.working_dir.join(&*name).to_string_lossy().into_owned();
         }
     }
 }
@@ -272,9 +268,10 @@ mod tests {
             resource["@type"] = kind.type_url().into();
             resource
         };
-        let directories =
-            Directories { working: Path::new("/here"), scratch: Path::new("/scratch") };
-        bootstrap(resources.into_iter().map(typed).collect(), &["outside".into()], &directories)["static_resources"].take()
+        let resources = resources.into_iter().map(typed).collect();
+        let mut all =
+            bootstrap(resources, &["outside".into()], "/here".as_ref(), "/scratch".as_ref());
+        all["static_resources"].take()
     }
 
     #[test]

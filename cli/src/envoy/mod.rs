@@ -37,8 +37,7 @@ pub async fn validate(
     let cannot_run = cannot("run", &program);
 
     let working_dir = std::env::current_dir().map_err(cannot_run)?;
-    let directories = inline::Directories { working: &working_dir, scratch: scratch.path() };
-    let bootstrap = inline::bootstrap(resources, external_clusters, &directories);
+    let bootstrap = inline::bootstrap(resources, external_clusters, &working_dir, scratch.path());
     std::fs::write(&config, bootstrap.to_string()).map_err(cannot_run)?;
     let output = std::fs::File::create(&log).map_err(cannot_run)?;
     let mut command = tokio::process::Command::new(&program);
@@ -58,10 +57,10 @@ pub async fn validate(
     let mut envoy = ProcessGroup::spawn(&mut command).map_err(cannot_run)?;
     let status = tokio::select! {
         status = envoy.child.wait() => status.map_err(cannot_run)?,
-        () = signals.next() => return Err(Failure::unreachable( "interrupted before Envoy had answered")),
+        () = signals.next() => return Err(Failure::unreachable("interrupted before Envoy had answered")),
         () = tokio::time::sleep(timeout) => {
             let message = format!("Envoy did not answer within {}", format_duration(timeout));
-            return Err(Failure::unreachable( message).hint("allow more with --timeout"));
+            return Err(Failure::unreachable(message).hint("allow more with --timeout"));
         }
     };
     if status.success() {

@@ -64,6 +64,22 @@ impl ApiFlags {
     }
 }
 
+/// A command whose subcommands all call the API.
+#[derive(clap::Args)]
+pub struct ApiCommand<A: clap::Subcommand> {
+    #[command(subcommand)]
+    pub action: A,
+    #[command(flatten)]
+    pub api: ApiFlags,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct StaleFlag {
+    /// Read what the replica has, which works without a quorum but may be out of date
+    #[arg(long)]
+    pub stale: bool,
+}
+
 fn bad_ca(file: &Path, reason: impl Display) -> Failure {
     Failure::usage(format!("--ca-cert {}: {reason}", file.display()))
 }

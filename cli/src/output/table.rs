@@ -53,6 +53,13 @@ pub fn table<const N: usize>(
     }
 }
 
+/// A [`table`] whose rows give each cell with its column's name. Without rows it adds nothing.
+pub fn labelled_table<const N: usize>(page: &mut Page, rows: Vec<[(&str, String); N]>) {
+    let Some(first) = rows.first() else { return };
+    let header = first.each_ref().map(|(name, _)| *name);
+    table(page, header, rows.into_iter().map(|row| row.map(|(_, cell)| cell)));
+}
+
 fn state_colour(state: &str) -> Option<Colour> {
     match state {
         "synced" | "leader" | "passed" | "completed" => Some(Colour::Green),

@@ -1,4 +1,4 @@
-//! The flags of `chancery serve`.
+//! The flags of `chancery serve`. The CLI gives each its environment variable.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -18,50 +18,46 @@ use crate::controllers::BalanceOptions;
 #[derive(Clone, Debug, clap::Args)]
 pub struct ServeOptions {
     /// This member's name, unique in its cluster
-    #[arg(long, env = "CHANCERY_NAME")]
+    #[arg(long)]
     pub name: String,
     /// Where this member keeps its data; created if missing
-    #[arg(long, env = "CHANCERY_DATA_DIR", value_name = "DIR")]
+    #[arg(long, value_name = "DIR")]
     pub data_dir: PathBuf,
     /// Where proxies connect
-    #[arg(long, env = "CHANCERY_XDS_ADDR", value_name = "IP:PORT")]
-    #[arg(default_value = "127.0.0.1:18000")]
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:18000")]
     pub xds_addr: SocketAddr,
     /// Where the REST API, probes and metrics are served
-    #[arg(long, env = "CHANCERY_ADMIN_ADDR", value_name = "IP:PORT")]
-    #[arg(default_value = "127.0.0.1:18080")]
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:18080")]
     pub admin_addr: SocketAddr,
     /// Where the other members connect
-    #[arg(long, env = "CHANCERY_PEER_ADDR", value_name = "IP:PORT")]
-    #[arg(default_value = "127.0.0.1:18100")]
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:18100")]
     pub peer_addr: SocketAddr,
     /// The founding members, this one included; without it or --join, a cluster of one
-    #[arg(long, env = "CHANCERY_INITIAL_CLUSTER", value_name = "NAME=HOST:PORT,...")]
-    #[arg(value_delimiter = ',', value_parser = member)]
+    #[arg(long, value_name = "NAME=HOST:PORT,...", value_delimiter = ',', value_parser = member)]
     pub initial_cluster: Vec<(String, String)>,
     /// Peer addresses of a running cluster, which this member joins if its data folder is empty
-    #[arg(long, env = "CHANCERY_JOIN", value_name = "HOST:PORT,...", value_delimiter = ',')]
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
     pub join: Vec<String>,
     /// Join without a vote, and stay so until promoted
-    #[arg(long, env = "CHANCERY_LEARNER", requires = "join")]
+    #[arg(long, requires = "join")]
     pub learner: bool,
     /// Where the other members reach this one [default: its entry in --initial-cluster, else --peer-addr]
-    #[arg(long, env = "CHANCERY_ADVERTISE_PEER_ADDR", value_name = "HOST:PORT")]
+    #[arg(long, value_name = "HOST:PORT")]
     pub advertise_peer_addr: Option<String>,
     /// The region that this member runs in
-    #[arg(long, env = "CHANCERY_REGION")]
+    #[arg(long)]
     pub region: Option<String>,
     /// How long a removed cluster stays for listeners that drain; match Envoy's --drain-time-s
-    #[arg(long, env = "CHANCERY_RETIRE_AFTER", value_name = "DURATION", default_value = "10m", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration::parse)]
     pub retire_after: Duration,
     /// How logs are written to standard error
-    #[arg(long, env = "CHANCERY_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
     /// What is logged: a level, or directives such as info,chancery_xds=debug
-    #[arg(long, env = "CHANCERY_LOG_LEVEL", value_name = "FILTER", default_value = "info")]
+    #[arg(long, value_name = "FILTER", default_value = "info")]
     pub log_level: String,
     /// Stop when standard input closes
-    #[arg(long, env = "CHANCERY_EXIT_WITH_STDIN", hide = true)]
+    #[arg(long, hide = true)]
     pub exit_with_stdin: bool,
     #[command(flatten, next_help_heading = "Security")]
     pub(super) security: SecurityOptions,
@@ -74,62 +70,60 @@ pub struct ServeOptions {
 #[derive(Clone, Debug, clap::Args)]
 struct StorageOptions {
     /// How many versions of each snapshot are kept
-    #[arg(long, env = "CHANCERY_HISTORY_LIMIT", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     #[arg(default_value_t = chancery_catalog::Settings::default().history_limit)]
     history_limit: u32,
     /// The most that the store may hold, history included
-    #[arg(long, env = "CHANCERY_QUOTA_BYTES", value_name = "BYTES", default_value_t = Config::DEFAULT_QUOTA_BYTES)]
+    #[arg(long, value_name = "BYTES", default_value_t = Config::DEFAULT_QUOTA_BYTES)]
     quota_bytes: u64,
     /// The memory that this replica may take, such as its container's limit; the store and requests get shares of it
-    #[arg(long, env = "CHANCERY_MEMORY_BYTES", value_name = "BYTES", default_value_t = Config::DEFAULT_MEMORY_BYTES)]
+    #[arg(long, value_name = "BYTES", default_value_t = Config::DEFAULT_MEMORY_BYTES)]
     memory_bytes: u64,
     /// How much log is written between checkpoints
-    #[arg(long, env = "CHANCERY_CHECKPOINT_BYTES", value_name = "BYTES")]
-    #[arg(default_value_t = Config::DEFAULT_CHECKPOINT_BYTES)]
+    #[arg(long, value_name = "BYTES", default_value_t = Config::DEFAULT_CHECKPOINT_BYTES)]
     checkpoint_bytes: u64,
 }
 
 #[derive(Clone, Debug, clap::Args)]
 struct AdmissionOptions {
     /// Threads that serve proxies; by default all cores but one
-    #[arg(long, env = "CHANCERY_XDS_THREADS", value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     #[arg(default_value_t = xds().threads as u16)]
     xds_threads: u16,
     /// The least time between two pushes of a snapshot's clusters, listeners and routes; changes in between merge
-    #[arg(long, env = "CHANCERY_PUSH_INTERVAL", value_name = "DURATION", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     #[arg(default_value = shown(xds().push_interval))]
     push_interval: Duration,
     /// The longest that such a push is held back by endpoint pushes
-    #[arg(long, env = "CHANCERY_PUSH_MAX_DELAY", value_name = "DURATION", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     #[arg(default_value = shown(xds().push_max_delay))]
     push_max_delay: Duration,
     /// How many such pushes are under way at once
-    #[arg(long, env = "CHANCERY_PUSH_CONCURRENCY", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     #[arg(default_value_t = xds().push_concurrency as u32)]
     push_concurrency: u32,
     /// The most xDS streams that this replica holds
-    #[arg(long, env = "CHANCERY_MAX_STREAMS", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     #[arg(default_value_t = xds().max_streams as u32)]
     max_streams: u32,
     /// New xDS streams admitted a second; the default follows the number of cores
-    #[arg(long, env = "CHANCERY_STREAM_RATE", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     #[arg(default_value_t = xds().stream_rate)]
     stream_rate: u32,
     /// The longest that a new stream waits to be admitted; beyond it the proxy is sent elsewhere
-    #[arg(long, env = "CHANCERY_STREAM_MAX_WAIT", value_name = "DURATION", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     #[arg(default_value = shown(xds().stream_max_wait))]
     stream_max_wait: Duration,
     /// The share of its streams that a replica ends each second to even them out after another returns; 0 for none
-    #[arg(long, env = "CHANCERY_REBALANCE_PERCENT", value_name = "N", value_parser = value_parser!(u8).range(..=100))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(..=100))]
     #[arg(default_value_t = 3)]
     rebalance_percent: u8,
     /// The most writes under way or queued; further ones get 429
-    #[arg(long, env = "CHANCERY_MAX_WRITES", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     #[arg(default_value_t = api::Limits::default().writes as u32)]
     max_writes: u32,
     /// Room beyond --max-writes that only endpoint writes may use
-    #[arg(long, env = "CHANCERY_MAX_ENDPOINT_WRITES", value_name = "N")]
-    #[arg(default_value_t = api::Limits::default().endpoint_writes as u32)]
+    #[arg(long, value_name = "N", default_value_t = api::Limits::default().endpoint_writes as u32)]
     max_endpoint_writes: u32,
 }
 

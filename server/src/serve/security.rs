@@ -15,25 +15,25 @@ use crate::api::{Access, RootToken};
 #[derive(Clone, Debug, clap::Args)]
 pub struct SecurityOptions {
     /// This replica's certificate, in PEM; switches TLS on for all three ports
-    #[arg(long, env = "CHANCERY_TLS_CERT", value_name = "FILE", requires_all = ["tls_key", "tls_ca"])]
+    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "tls_ca"])]
     tls_cert: Option<PathBuf>,
     /// Its private key
-    #[arg(long, env = "CHANCERY_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     /// The CAs whose certificates replicas and proxies must have
-    #[arg(long, env = "CHANCERY_TLS_CA", value_name = "FILE", requires = "tls_cert")]
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_ca: Option<PathBuf>,
     /// A file with the first admin token; switches authentication on for the whole cluster, for good
-    #[arg(long, env = "CHANCERY_ROOT_TOKEN_FILE", value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     root_token_file: Option<PathBuf>,
     /// Keys that encrypt configuration in the data folder and in backups; give every replica the same
-    #[arg(long, env = "CHANCERY_KEY_FILE", value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
     /// Listen beyond loopback although whoever reaches a port could take over every proxy
-    #[arg(long, env = "CHANCERY_INSECURE")]
+    #[arg(long)]
     insecure: bool,
     /// How long a connection may take over a request, or go without one
-    #[arg(long, env = "CHANCERY_IDLE_TIMEOUT", value_name = "DURATION", value_parser = duration::parse)]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     #[arg(default_value = humantime::format_duration(Ports::DEFAULT_IDLE).to_string())]
     idle_timeout: Duration,
 }

@@ -113,12 +113,10 @@ impl Bootstrap {
     }
 
     fn node(&self) -> Value {
-        let role = self.role.get().map(|role| match (role.clone(), self.namespace.clone()) {
-            (ProxyRole::Selector { labels, .. }, namespace @ Some(_)) => {
-                ProxyRole::Selector { labels, namespace }
-            }
-            (role, _) => role,
-        });
+        let mut role = self.role.get().cloned();
+        if let Some(ProxyRole::Selector { namespace, .. }) = &mut role {
+            *namespace = self.namespace.clone().or(namespace.take());
+        }
         let cluster = role.as_ref().map(ProxyRole::to_string).or_else(|| self.node_cluster.clone());
         let mut node =
             json!({"id": self.node_id, "cluster": cluster.as_ref().unwrap_or(&self.node_id)});

@@ -196,10 +196,8 @@ impl LocalCluster {
 
     /// Waits for any child to exit, and removes it from the list, which must not be empty.
     async fn next_exit(&mut self) -> (Option<usize>, String) {
-        let (status, index, _) = select_all(
-            self.children.iter_mut().map(|process| Box::pin(process.group.child.wait())),
-        )
-        .await;
+        let exits = self.children.iter_mut().map(|process| Box::pin(process.group.child.wait()));
+        let (status, index, _) = select_all(exits).await;
         let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
         (self.children.remove(index).replica, status)
     }

@@ -29,13 +29,8 @@ impl Running<'_> {
         page.coloured_line(&title, Colour::Green);
         page.line("");
         let row = |i: usize| {
-            let (admin, xds) = (loopback(ports.admin[i]), loopback(ports.xds[i]));
-            [
-                REPLICAS[i].to_owned(),
-                pids[i].to_string(),
-                format!("http://{admin}"),
-                xds.to_string(),
-            ]
+            let admin = format!("http://{}", loopback(ports.admin[i]));
+            [REPLICAS[i].to_owned(), pids[i].to_string(), admin, loopback(ports.xds[i]).to_string()]
         };
         table(&mut page, ["REPLICA", "PID", "ADMIN", "XDS"], (0..3).map(row));
         page.line("");

@@ -44,8 +44,14 @@ impl Workspace {
         };
         create(saved, format!("{:#}\n", serde_json::json!(workspace.ports)))?;
         create(workspace.example_file(), workspace.example())?;
-        let bootstrap = chancery_proto::to_yaml(&workspace.bootstrap().for_envoy());
-        create(workspace.bootstrap_file(), bootstrap)?;
+        let bootstrap = Bootstrap {
+            xds: workspace.ports.xds.map(|port| loopback(port).into()).into(),
+            node_id: NODE_ID.to_owned(),
+            node_cluster: Some(SNAPSHOT.to_owned()),
+            admin_port: Some(workspace.ports.envoy_admin),
+            ..Bootstrap::default()
+        };
+        create(workspace.bootstrap_file(), chancery_proto::to_yaml(&bootstrap.for_envoy()))?;
         Ok(workspace)
     }
 
@@ -67,16 +73,6 @@ impl Workspace {
             .split(&port(EXAMPLE_LISTENER))
             .map(|piece| piece.replace(&port(EXAMPLE_BACKEND), &port(self.ports.backend)))
             .join(&port(self.ports.listener))
-    }
-
-    fn bootstrap(&self) -> Bootstrap {
-        Bootstrap {
-            xds: self.ports.xds.map(|port| loopback(port).into()).into(),
-            node_id: NODE_ID.to_owned(),
-            node_cluster: Some(SNAPSHOT.to_owned()),
-            admin_port: Some(self.ports.envoy_admin),
-            ..Bootstrap::default()
-        }
     }
 
     pub fn admin_addresses(&self) -> [String; 3] {

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::offline;
 use crate::failure::{Failure, Outcome};
-use crate::flags::api::ApiFlags;
+use crate::flags::api::{ApiFlags, StaleFlag};
 use crate::flags::input::InputFlags;
 use crate::flags::target::RoleFlags;
 use crate::term::{self, Colour};
@@ -32,9 +32,8 @@ pub struct Explain {
     file: Vec<PathBuf>,
     #[command(flatten)]
     input: InputFlags,
-    /// Read what the replica has, which works without a quorum but may be out of date
-    #[arg(long)]
-    stale: bool,
+    #[command(flatten)]
+    stale: StaleFlag,
     #[command(flatten)]
     api: ApiFlags,
 }
@@ -51,7 +50,7 @@ impl Explain {
             Failure::usage("a proxy's role is required")
                 .hint("pass --gateway NAMESPACE/NAME, --selector KEY=VALUE or --sidecar NAMESPACE")
         })?;
-        let Explain { url, method, header: headers, stale, .. } = self;
+        let Explain { url, method, header: headers, stale: StaleFlag { stale }, .. } = self;
         let reply = if self.file.is_empty() {
             let header = headers.iter().map(|(name, value)| format!("{name}: {value}")).collect();
             let params = ExplainParams { url, method, header, stale };

@@ -12,7 +12,7 @@ use super::names::{api_id, find_kind, object_id, parse_kind};
 use crate::failure::{Failure, Outcome};
 use crate::json::text;
 use crate::output::Output;
-use crate::output::table::table;
+use crate::output::table::labelled_table;
 use crate::term::{self, Page};
 use crate::values;
 
@@ -127,27 +127,17 @@ fn show(page: &mut Page, found: &[(ObjectId, &Value)]) {
         let idle = status.idle.as_ref().map(|_| "ServesNothing");
         let reasons = faults.map(|fault| &*fault.reason).chain(idle).sorted().dedup().join(",");
         [
-            id.kind.label().to_owned(),
-            id.namespace.to_string(),
-            id.name.to_string(),
-            text(&object["metadata"]["generation"]),
-            condition_cell(status, "Accepted"),
-            condition_cell(status, "ResolvedRefs"),
-            condition_cell(status, "Programmed"),
-            reasons,
+            ("KIND", id.kind.label().to_owned()),
+            ("NAMESPACE", id.namespace.to_string()),
+            ("NAME", id.name.to_string()),
+            ("GENERATION", text(&object["metadata"]["generation"])),
+            ("ACCEPTED", condition_cell(status, "Accepted")),
+            ("RESOLVEDREFS", condition_cell(status, "ResolvedRefs")),
+            ("PROGRAMMED", condition_cell(status, "Programmed")),
+            ("FAULTS", reasons),
         ]
     };
-    let header = [
-        "KIND",
-        "NAMESPACE",
-        "NAME",
-        "GENERATION",
-        "ACCEPTED",
-        "RESOLVEDREFS",
-        "PROGRAMMED",
-        "FAULTS",
-    ];
-    table(page, header, found.iter().zip(&statuses).map(row));
+    labelled_table(page, found.iter().zip(&statuses).map(row).collect());
     let faults = found.iter().zip(&statuses).flat_map(|((id, _), status)| {
         status.faults().into_iter().map(move |fault| format!("{id}: {fault}"))
     });

@@ -51,10 +51,10 @@ impl CompiledManifests {
             chancery_catalog::check_name("name", &role.to_string())
                 .map_err(|why| Failure::negative(format!("snapshot {role}: {why}")))
         })?;
-        let faults = compiled.statuses.iter().flat_map(|(id, status)| {
-            status.faults().into_iter().map(move |fault| (id.clone(), fault))
-        });
-        let faults: Vec<_> = faults.collect();
+        let mut faults = Vec::new();
+        for (id, status) in &compiled.statuses {
+            faults.extend(status.faults().into_iter().map(|fault| (id.clone(), fault)));
+        }
         term::warn_all(&warnings);
         faults.iter().for_each(|(id, fault)| term::warn(&format!("{id}: {fault}")));
         Ok(CompiledManifests { objects, compiled, warnings, faults })
