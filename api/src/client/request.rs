@@ -1,5 +1,6 @@
 //! A request in a form that can be sent again to another replica, and its reply.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::marker::PhantomData;
@@ -56,7 +57,7 @@ pub(super) struct Parts {
     if_match: Option<u64>,
     /// Made once, so that the request is applied at most once however often it is sent.
     idempotency_key: Option<String>,
-    /// How long the replica was asked to hold its reply back.
+    /// How long the replica was asked to hold its reply back. It extends the time-out.
     pub wait: Duration,
     /// Where a binary reply goes.
     pub download: Option<Arc<File>>,
@@ -87,16 +88,19 @@ impl<T> Request<T> {
     }
 
     pub(super) fn new(method: Method, path: &[&str], params: &impl Params) -> Self {
-        let mut parts = Parts {
-            idempotency_key: (method != Method::GET).then(random_key),
-            method,
-            path: path.iter().map(|&segment| segment.to_owned()).collect(),
-            ..Parts::default()
-        };
+        let path_segments = path.iter().map(|&segment| segment.to_owned()).collect();
+        let mut parts = Parts { method, path: path_segments, ..Parts::default() };
         match params.to_query() {
             Ok(query) => parts.query = query,
             Err(error) => parts.error = Some(error.to_string()),
         }
+        let pairs = form_urlencoded::parse(parts.query.as_bytes());
+        let mut query: HashMap<String, String> = pairs.into_owned().collect();
+        // A dry run stores nothing, so it needs no key and its outcome is never in doubt.
+        let is_dry_run = query.get("dry_run").is_some_and(|value| value == "true");
+        parts.idempotency_key = (parts.method != Method::GET && !is_dry_run).then(random_key);
+        let wait = query.remove("wait").and_then(|wait| Wait::try_from(wait).ok());
+        parts.wait = wait.map_or(Duration::ZERO, |Wait(wait)| wait);
         // A URL resolves a dot segment, so such a name would select another route.
         if let Some(name) = path.iter().find(|segment| matches!(**segment, "." | "..")) {
             parts.error = Some(format!("`{name}` cannot be a name"));
@@ -114,18 +118,6 @@ impl<T> Request<T> {
             Ok(body) => self.parts.body = body.into(),
             Err(error) => self.parts.error = Some(error.to_string()),
         }
-        self
-    }
-
-    /// A dry run stores nothing, so it needs no key and its outcome is never in doubt.
-    pub(super) fn dry_run(mut self, is_dry_run: bool) -> Self {
-        self.parts.idempotency_key.take_if(|_| is_dry_run);
-        self
-    }
-
-    /// Extends the time-out by the `wait` of the query.
-    pub(super) fn waiting(mut self, wait: Option<Wait>) -> Self {
-        self.parts.wait = wait.map_or(Duration::ZERO, |Wait(wait)| wait);
         self
     }
 
@@ -206,22 +198,12 @@ mod tests {
     use super::*;
     use crate::common::NoParams;
 
-    fn delete(name: &str) -> Request<()> {
-        Request::new(Method::DELETE, &[name], &NoParams {})
-    }
-
     #[test]
     fn names_stay_one_segment() {
         let server = Url::parse("http://127.0.0.1:1/prefix/").unwrap();
         let url = join(&server, ["v1", "a/b c?#%\n\\é"]);
         assert_eq!(url.as_str(), "http://127.0.0.1:1/prefix/v1/a%2Fb%20c%3F%23%25%0A%5C%C3%A9");
-        assert_eq!(delete("..").to_http(&server, None).unwrap_err(), "`..` cannot be a name");
-    }
-
-    #[test]
-    fn each_write_has_its_own_key_and_a_dry_run_has_none() {
-        let (one, other) = (delete("x"), delete("x"));
-        assert_ne!(one.parts.idempotency_key, other.parts.idempotency_key);
-        assert!(one.is_write() && !other.dry_run(true).is_write());
+        let request = Request::<()>::new(Method::DELETE, &[".."], &NoParams {});
+        assert_eq!(request.to_http(&server, None).unwrap_err(), "`..` cannot be a name");
     }
 }

@@ -72,7 +72,7 @@ pub fn diff_versions(name: &str, params: &DiffParams) -> Request<VersionDiff> {
 }
 
 pub fn snapshot_delivery(name: &str, params: &DeliveryParams) -> Request<Delivery> {
-    get(&["snapshots", name, "delivery"], params).waiting(params.wait)
+    get(&["snapshots", name, "delivery"], params)
 }
 
 pub fn put_snapshot(
@@ -80,7 +80,7 @@ pub fn put_snapshot(
     params: &SnapshotWriteParams,
     document: impl Into<Bytes>,
 ) -> Request<SnapshotWritten> {
-    write_snapshot(Method::PUT, &["snapshots", name], params).body(document)
+    Request::new(Method::PUT, &["snapshots", name], params).body(document)
 }
 
 pub fn patch_snapshot(
@@ -88,7 +88,7 @@ pub fn patch_snapshot(
     params: &SnapshotWriteParams,
     patch: impl Into<Bytes>,
 ) -> Request<SnapshotWritten> {
-    write_snapshot(Method::PATCH, &["snapshots", name], params).body(patch)
+    Request::new(Method::PATCH, &["snapshots", name], params).body(patch)
 }
 
 pub fn roll_back(
@@ -96,28 +96,21 @@ pub fn roll_back(
     params: &SnapshotWriteParams,
     to: &Rollback,
 ) -> Request<SnapshotWritten> {
-    write_snapshot(Method::POST, &["snapshots", name, "rollback"], params).json(to)
+    Request::new(Method::POST, &["snapshots", name, "rollback"], params).json(to)
 }
 
 pub fn undelete_snapshot(name: &str, params: &SnapshotWriteParams) -> Request<SnapshotWritten> {
-    write_snapshot(Method::POST, &["snapshots", name, "undelete"], params)
+    Request::new(Method::POST, &["snapshots", name, "undelete"], params)
 }
 
 pub fn delete_snapshot(name: &str, params: &SnapshotDeleteParams) -> Request<SnapshotDeleted> {
     Request::new(Method::DELETE, &["snapshots", name], params)
 }
 
-fn write_snapshot(
-    method: Method,
-    path: &[&str],
-    params: &SnapshotWriteParams,
-) -> Request<SnapshotWritten> {
-    Request::new(method, path, params).dry_run(params.dry_run).waiting(params.wait)
-}
-
 // Rollouts
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum RolloutAction {
     Pause,
     Resume,
@@ -138,12 +131,7 @@ pub fn control_rollout(
     action: RolloutAction,
     params: &RolloutCommandParams,
 ) -> Request<Rollout> {
-    let verb = match action {
-        RolloutAction::Pause => "pause",
-        RolloutAction::Resume => "resume",
-        RolloutAction::Promote => "promote",
-        RolloutAction::Abort => "abort",
-    };
+    let verb = &action.to_string();
     Request::new(Method::POST, &["snapshots", snapshot, "rollout", verb], params)
 }
 
@@ -184,7 +172,7 @@ pub fn put_endpoints(
     params: &EndpointsWriteParams,
     assignment: impl Into<Bytes>,
 ) -> Request<EndpointsWritten> {
-    write_endpoints(Method::PUT, snapshot, service, params).body(assignment)
+    Request::new(Method::PUT, &endpoints_path(snapshot, Some(service)), params).body(assignment)
 }
 
 pub fn patch_endpoints(
@@ -193,7 +181,7 @@ pub fn patch_endpoints(
     params: &EndpointsWriteParams,
     patch: &EndpointsPatch,
 ) -> Request<EndpointsWritten> {
-    write_endpoints(Method::PATCH, snapshot, service, params).json(patch)
+    Request::new(Method::PATCH, &endpoints_path(snapshot, Some(service)), params).json(patch)
 }
 
 pub fn delete_endpoints(
@@ -201,16 +189,7 @@ pub fn delete_endpoints(
     service: &str,
     params: &EndpointsWriteParams,
 ) -> Request<EndpointsWritten> {
-    write_endpoints(Method::DELETE, snapshot, service, params)
-}
-
-fn write_endpoints(
-    method: Method,
-    snapshot: Option<&str>,
-    service: &str,
-    params: &EndpointsWriteParams,
-) -> Request<EndpointsWritten> {
-    Request::new(method, &endpoints_path(snapshot, Some(service)), params).waiting(params.wait)
+    Request::new(Method::DELETE, &endpoints_path(snapshot, Some(service)), params)
 }
 
 fn endpoints_path<'a>(snapshot: Option<&'a str>, service: Option<&'a str>) -> Vec<&'a str> {
@@ -246,7 +225,7 @@ pub fn get_manifest(id: ManifestId<'_>, params: &DocumentParams) -> Request<Valu
 }
 
 pub fn manifest_delivery(params: &ManifestDeliveryParams) -> Request<Delivery> {
-    get(&["manifests", "delivery"], params).waiting(params.wait)
+    get(&["manifests", "delivery"], params)
 }
 
 /// The reply is a `chancery_manifests::Explanation`.
@@ -258,29 +237,21 @@ pub fn apply_manifests(
     params: &ManifestWriteParams,
     objects: impl Into<Bytes>,
 ) -> Request<ManifestsWritten> {
-    write_manifests(Method::POST, &["manifests"], params).body(objects)
+    Request::new(Method::POST, &["manifests"], params).body(objects)
 }
 
 pub fn delete_manifests(
     params: &ManifestWriteParams,
     objects: impl Into<Bytes>,
 ) -> Request<ManifestsWritten> {
-    write_manifests(Method::POST, &["manifests", "delete"], params).body(objects)
+    Request::new(Method::POST, &["manifests", "delete"], params).body(objects)
 }
 
 pub fn delete_manifest(
     id: ManifestId<'_>,
     params: &ManifestWriteParams,
 ) -> Request<ManifestsWritten> {
-    write_manifests(Method::DELETE, &id.path(), params)
-}
-
-fn write_manifests(
-    method: Method,
-    path: &[&str],
-    params: &ManifestWriteParams,
-) -> Request<ManifestsWritten> {
-    Request::new(method, path, params).dry_run(params.dry_run).waiting(params.wait)
+    Request::new(Method::DELETE, &id.path(), params)
 }
 
 // Descriptor sets

@@ -121,6 +121,7 @@ async fn a_write_keeps_its_key_through_every_kind_of_failure() {
 
 #[tokio::test]
 async fn the_outcome_is_unknown_only_if_a_write_may_have_arrived() {
+    let dry_run = SnapshotWriteParams { dry_run: true, ..SnapshotWriteParams::default() };
     for (first, request, is_in_doubt) in [
         (problem(503), write(), false),
         (problem(429), write(), false),
@@ -128,7 +129,7 @@ async fn the_outcome_is_unknown_only_if_a_write_may_have_arrived() {
         (problem(504), write(), true),
         (problem(500), write(), true),
         (Step::HangUp, write(), true),
-        (Step::HangUp, write().dry_run(true), false),
+        (Step::HangUp, Request::new(Method::PUT, &["snapshots", "s"], &dry_run), false),
         (problem(504), read("cluster"), false),
     ] {
         let (first, second) = (Scripted::new(&[first]), Scripted::new(&[problem(503)]));
