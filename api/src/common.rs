@@ -1,5 +1,7 @@
 //! Queries and replies that several subjects share.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -67,4 +69,21 @@ pub struct Deleted {
     pub name: String,
     pub revision: u64,
     pub deleted: bool,
+}
+
+// The reply at `/`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Index {
+    pub name: String,
+    pub version: String,
+    pub replica: String,
+    /// The paths of the main routes.
+    pub links: Vec<String>,
+}
+
+/// Formats a time as all replies do. One past the year 9999, which RFC 3339 cannot express, becomes that year's end.
+pub fn rfc3339(unix_ms: u64) -> String {
+    const LATEST_MS: u64 = 253_402_300_799_999;
+    let time = UNIX_EPOCH + Duration::from_millis(unix_ms.min(LATEST_MS));
+    humantime::format_rfc3339_millis(time).to_string()
 }

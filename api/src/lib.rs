@@ -24,6 +24,5 @@ pub mod proxies;
 pub mod rollouts;
 mod serde_util;
 pub mod snapshots;
-pub mod status;
 pub mod tokens;
 pub mod unknown;

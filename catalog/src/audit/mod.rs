@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use chancery_api::audit::Trail;
+use chancery_api::audit::{AuditEntry, AuditParams, Trail};
+use chancery_api::common::rfc3339;
 use chancery_api::tokens::Role;
 use chancery_store::{Op, VersionInfo};
 
@@ -12,33 +13,13 @@ pub use crate::model::event::{Action, Details, Event, KEPT};
 use crate::model::{Caller, Consistency, Error, Page};
 use crate::transaction::Runner;
 
-pub struct Entry {
-    pub revision: u64,
-    pub time_ms: u64,
-    /// `None` while the API was open.
-    pub identity: Option<String>,
-    pub action: String,
-    pub details: Details,
-}
-
-/// An entry passes if it matches every field that is set.
-#[derive(Default)]
-pub struct Selection {
-    pub trail: Option<Trail>,
-    pub snapshot: Option<String>,
-    pub identity: Option<String>,
-    /// The start of the action's name.
-    pub action: Option<String>,
-    /// Only entries of earlier revisions.
-    pub before: Option<u64>,
-}
-
-impl From<VersionInfo> for Entry {
-    fn from(VersionInfo { revision, hash, author, message, time_ms, .. }: VersionInfo) -> Entry {
-        let identity = Some(author).filter(|author| !author.is_empty());
-        let details = serde_json::from_str(&message).unwrap_or_default();
-        Entry { revision, time_ms, identity, action: hash, details }
-    }
+/// An entry is stored as a version: its hash is the action, and its author the token's name.
+fn to_entry(info: VersionInfo) -> AuditEntry {
+    let Details { snapshot, name, version, author, message } =
+        serde_json::from_str(&info.message).unwrap_or_default();
+    let [identity, author] = [info.author, author].map(|who| (!who.is_empty()).then_some(who));
+    let (revision, time, action) = (info.revision, rfc3339(info.time_ms), info.hash);
+    AuditEntry { revision, time, identity, author, action, snapshot, name, version, message }
 }
 
 /// A freeze stops every writer and tells them who set it, so every reader sees these entries.
@@ -63,17 +44,17 @@ impl Audit {
         written.map_err(|error| Error::Unavailable(error.to_string()))
     }
 
-    /// The entries about what the caller may see, newest first.
+    /// The entries about what the caller may see, newest first. `before` is the revision that `params.after` names.
     pub async fn list(
         &self,
         caller: &Caller,
-        selection: Selection,
-        limit: usize,
+        params: AuditParams,
+        before: Option<u64>,
         consistency: Consistency,
-    ) -> Result<Page<Entry>, Error> {
+    ) -> Result<Page<AuditEntry>, Error> {
         let (view, scope) = (self.runner.view(consistency).await?, caller.scope().clone());
         let administers = caller.role() == Role::Admin && !scope.is_limited();
-        let Selection { trail: only, snapshot, identity, action, before } = selection;
+        let AuditParams { trail: only, snapshot, identity, action, limit, .. } = params;
         let mut all = Vec::new();
         for trail in [Trail::Configuration, Trail::Endpoints, Trail::Administration] {
             if only.is_none_or(|only| only == trail) {
@@ -84,8 +65,8 @@ impl Audit {
                 all.append(&mut entries);
             }
         }
-        let is_wanted = move |entry: &Entry| {
-            let about = &entry.details.snapshot;
+        let is_wanted = move |entry: &AuditEntry| {
+            let about = &entry.snapshot;
             let is_visible = is_freeze_action(&entry.action) || !scope.is_limited();
             about.as_ref().map_or(is_visible, |name| scope.covers(name))
                 && action.as_deref().is_none_or(|start| entry.action.starts_with(start))
@@ -98,7 +79,7 @@ impl Audit {
         let page = move || {
             all.retain(|entry| entry.revision < end);
             all.sort_by_key(|entry| Reverse(entry.revision));
-            Page::first(limit, all.into_iter().map(Entry::from).filter(is_wanted))
+            Page::first(limit.0, all.into_iter().map(to_entry).filter(is_wanted))
         };
         self.runner.blocking_read(page).await
     }

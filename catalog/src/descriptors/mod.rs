@@ -5,6 +5,7 @@ mod change;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use chancery_api::descriptors::DescriptorsSummary;
 use chancery_store::{Item, View};
 use parking_lot::Mutex;
 
@@ -15,13 +16,6 @@ use crate::transaction::{Lane, Runner, Write, schemas};
 
 /// The memory that a byte of a set takes once it is decoded.
 const DESCRIPTOR_MEMORY: u64 = 20;
-
-pub struct DescriptorSet {
-    pub name: String,
-    /// An encoded `FileDescriptorSet`.
-    pub body: Bytes,
-    pub revision: u64,
-}
 
 /// Writes and reads descriptor sets.
 pub struct Descriptors {
@@ -47,20 +41,22 @@ impl Descriptors {
     }
 
     /// All sets, sorted by name.
-    pub async fn list(&self, consistency: Consistency) -> Result<Vec<DescriptorSet>, Error> {
-        let view = self.runner.view(consistency).await?;
-        let set = |(name, item): (&str, &Item)| DescriptorSet {
+    pub async fn list(&self, consistency: Consistency) -> Result<Vec<DescriptorsSummary>, Error> {
+        let summary = |(name, item): (&str, &Item)| DescriptorsSummary {
             name: name.to_owned(),
-            body: item.body.clone(),
+            bytes: item.body.len(),
             revision: item.revision,
         };
-        Ok(schemas::sets(&view).map(set).collect())
+        Ok(schemas::sets(&*self.runner.view(consistency).await?).map(summary).collect())
     }
 
-    pub async fn get(&self, name: &str, consistency: Consistency) -> Result<DescriptorSet, Error> {
+    /// The encoded `FileDescriptorSet`, and its revision.
+    pub async fn get(&self, name: &str, consistency: Consistency) -> Result<(Bytes, u64), Error> {
         names::check_name("name", name)?;
-        let set = self.list(consistency).await?.into_iter().find(|set| set.name == name);
-        set.ok_or_else(|| Error::NotFound(Subject::Descriptors(name.to_owned())))
+        let view = self.runner.view(consistency).await?;
+        let set = schemas::sets(&view).find(|(stored, _)| *stored == name);
+        let (_, set) = set.ok_or_else(|| Error::NotFound(Subject::Descriptors(name.to_owned())))?;
+        Ok((set.body.clone(), set.revision))
     }
 
     async fn write(

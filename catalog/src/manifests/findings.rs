@@ -19,13 +19,6 @@ const MAX_FAULT_BYTES: usize = 512 << 10;
 const MAX_UNACCEPTED: usize = 100;
 const LIST_THEM: &str = "`chancery get manifests --faulty` lists them";
 
-#[derive(Default)]
-pub struct Findings {
-    /// Faults do not count against the limit on other warnings.
-    pub faults: Vec<String>,
-    pub unaccepted: Vec<UnacceptedObject>,
-}
-
 pub struct FaultFinder<'a> {
     pub state: &'a State,
     pub caller: &'a Caller,
@@ -35,8 +28,9 @@ pub struct FaultFinder<'a> {
 }
 
 impl FaultFinder<'_> {
-    /// The faults of the request's objects, then those that it causes in others, then those that remain.
-    pub fn findings(&self) -> Result<Findings, Error> {
+    /// The faults of the request's objects, then those that it causes in others, then those that remain. Also
+    /// returns the request's objects that are not accepted.
+    pub fn findings(&self) -> Result<(Vec<String>, Vec<UnacceptedObject>), Error> {
         let FaultFinder { routing, hosts, .. } = *self;
         let (mut lines, mut unaccepted) = (Vec::new(), Vec::new());
         let named: BTreeSet<_> = routing.edits.iter().map(|edit| &edit.id).collect();
@@ -51,7 +45,7 @@ impl FaultFinder<'_> {
         let namespaces = Namespaces(edits.map(|edit| &*edit.id.namespace).collect());
         lines.extend(self.vacancies(backends, &namespaces)?);
         let elsewhere = self.of_others(&named, &namespaces, &mut lines);
-        Ok(Findings { faults: bounded(lines, elsewhere), unaccepted })
+        Ok((bounded(lines, elsewhere), unaccepted))
     }
 
     /// Explains each backend of the request that has no hosts, and each service that the request leaves without any.

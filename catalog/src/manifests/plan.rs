@@ -6,17 +6,17 @@ use std::sync::Arc;
 use chancery_api::manifests::ObjectAction;
 use chancery_api::policy::Stages;
 use chancery_manifests::{Kind, ObjectId};
-use chancery_store::View;
+use chancery_store::{Item, View};
 
 use super::change::Change;
 use super::edits::Edited;
-use super::findings::{FaultFinder, Findings};
+use super::findings::FaultFinder;
 use super::hosts::{self, Hosts};
 use super::reads::undone;
 use super::report;
-use super::routing::{self, Compilation, Routing};
+use super::routing::{Compilation, Routing};
 use super::state::State;
-use super::stored::{Partition, ROLE};
+use super::stored::{self, Partition, ROLE};
 use crate::model::applied::{Applied, SnapshotChange};
 use crate::model::feature::Feature;
 use crate::model::{Error, Outcome, WriteOptions, layout, redaction, rollouts};
@@ -51,7 +51,7 @@ impl Request {
 
         let caller = &options.conditions.caller;
         let finder = FaultFinder { state, caller, view: later, routing: &routing, hosts: &hosts };
-        let Findings { faults, unaccepted } = finder.findings()?;
+        let (faults, unaccepted) = finder.findings()?;
         let mut txn = std::mem::take(&mut routing.txn);
         let mut warnings = self.request_warnings(&routing, &hosts);
         match require_unfrozen(view) {
@@ -78,6 +78,7 @@ impl Request {
         let outcome = Outcome {
             revision: later.revision,
             changed: !txn.ops.is_empty(),
+            // Faults do not count against the limit on other warnings.
             warnings: [bounded(warnings), faults].concat(),
             manifests: Some(applied),
             ..Outcome::default()
@@ -94,9 +95,11 @@ impl Request {
     ) -> Result<Vec<SnapshotChange>, Error> {
         let stored = Partition::Routing.read(view)?;
         let mut names = BTreeSet::new();
-        if routing.snapshots.is_empty() {
+        if routing.snapshots.is_empty() && !routing.edits.is_empty() {
             let paths: HashSet<_> = routing.edits.iter().map(|edit| edit.id.path()).collect();
-            names.extend(routing::made_from(&stored, &paths));
+            let made_from =
+                layout::items(&stored, ROLE).filter(|(_, role)| is_made_from(role, &paths));
+            names.extend(made_from.map(|(name, _)| name));
         }
         // Applying the same objects again must not pass for their being live, nor wait for others' objects.
         let services = Partition::Services.read(view)?;
@@ -109,7 +112,7 @@ impl Request {
             let paths =
                 routing.edits.iter().map(|edit| &edit.id).filter(is_recent).map(ObjectId::path);
             let role = stored.item(ROLE, name);
-            role.is_some_and(|role| routing::is_made_from(role, &paths.collect()))
+            role.is_some_and(|role| is_made_from(role, &paths.collect()))
         };
         let is_repeat = !routing.edits.iter().any(Edited::is_change);
         let assignments: Vec<&str> = match &hosts.after[..] {
@@ -186,4 +189,9 @@ impl Request {
         warnings.extend(absent.map(|Edited { id, .. }| format!("there is no {id} to delete")));
         warnings
     }
+}
+
+/// Whether one of these objects went into the role's snapshot.
+fn is_made_from(role: &Item, paths: &HashSet<String>) -> bool {
+    stored::text(&role.body).lines().any(|path| paths.contains(path))
 }

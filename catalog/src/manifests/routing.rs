@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use chancery_api::policy::{self, Policy, Stages};
 use chancery_manifests::{Compiled, ObjectId, Objects, ProxyRole, Status};
-use chancery_store::{Item, Txn, View};
+use chancery_store::{Txn, View};
 
 use super::change::{Change, summary};
 use super::edits::{self, Edited};
@@ -66,11 +66,8 @@ impl<'a> Compilation<'a> {
             routing.txn.ops =
                 edits::store(view, &[Partition::Routing, Partition::Services], &edits)?;
             let objects = edits::after(&routing.before.objects, &edits);
-            edits::check_size(
-                &routing.before.objects,
-                &objects,
-                state.runner.store.memory_bytes(),
-            )?;
+            let memory_bytes = state.runner.store.memory_bytes();
+            edits::check_size(&routing.before.objects, &objects, memory_bytes)?;
             state.routing.expect(&objects);
             let outputs = self.compile(&objects, &self.roles()?, &mut routing)?;
             let mut options = self.options.clone();
@@ -89,8 +86,8 @@ impl<'a> Compilation<'a> {
     /// Compiles the stored objects again, and plans whatever differs from the last result.
     pub fn recompile(&self) -> Result<Txn, Error> {
         let mut routing = self.begin()?;
-        let objects = routing.before.objects.clone();
-        let outputs = self.compile(&objects, &self.roles()?, &mut routing)?;
+        let outputs =
+            self.compile(&routing.before.objects.clone(), &self.roles()?, &mut routing)?;
         self.release(&outputs, &mut routing)?;
         Ok(routing.txn)
     }
@@ -283,14 +280,4 @@ fn check_new(name: &str, count: usize) -> Result<(), Error> {
         return Err(Error::invalid("body", why));
     }
     Ok(())
-}
-
-/// The compiled snapshots that one of these objects went into.
-pub fn made_from<'a>(routing: &'a PartitionRecord, paths: &HashSet<String>) -> Vec<&'a str> {
-    let roles = layout::items(routing, ROLE).filter(|_| !paths.is_empty());
-    roles.filter(|(_, role)| is_made_from(role, paths)).map(|(name, _)| name).collect()
-}
-
-pub fn is_made_from(role: &Item, paths: &HashSet<String>) -> bool {
-    stored::text(&role.body).lines().any(|path| paths.contains(path))
 }

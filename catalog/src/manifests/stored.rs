@@ -74,16 +74,9 @@ impl Partition {
 }
 
 /// A partition's record in a known format. It is empty if there is none.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Deref)]
+#[deref(forward)]
 pub struct PartitionRecord(std::sync::Arc<Record>);
-
-impl std::ops::Deref for PartitionRecord {
-    type Target = Record;
-
-    fn deref(&self) -> &Record {
-        &self.0
-    }
-}
 
 impl PartitionRecord {
     pub fn object(&self, id: &ObjectId) -> Option<&Item> {

@@ -67,9 +67,7 @@ pub async fn run(state: Arc<State>, awaited: impl Fn() -> Vec<String>) {
                 tracing::warn!(%error, "proxies wait for a snapshot that cannot be made");
                 on_demand.tried(asked, revisions);
             }
-            Err(error) => {
-                tracing::debug!(%error, "no snapshot was made for waiting proxies yet")
-            }
+            Err(error) => tracing::debug!(%error, "no snapshot was made for waiting proxies yet"),
         }
         next_compile = Instant::now() + MIN_PAUSE.max(started.elapsed());
     }

@@ -9,12 +9,12 @@ const SECRET_PREFIX: &str = "chancery_";
 pub fn new_secret() -> Result<String, String> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map_err(|error| format!("cannot get random bytes: {error}"))?;
-    Ok(format!("{SECRET_PREFIX}{}", hex(&bytes)))
+    Ok(SECRET_PREFIX.to_owned() + &bytes.map(|byte| format!("{byte:02x}")).concat())
 }
 
 /// Secrets are random, so a slow hash would add nothing.
 pub fn hash_secret(secret: &str) -> String {
-    hex(&Sha256::digest(secret))
+    format!("{:x}", Sha256::digest(secret))
 }
 
 pub fn could_be_secret(text: &str) -> bool {
@@ -23,8 +23,4 @@ pub fn could_be_secret(text: &str) -> bool {
 
 pub fn is_256_bits(text: &str) -> bool {
     text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -9,7 +9,6 @@ mod console;
 mod error;
 mod extract;
 mod limits;
-mod metrics;
 mod middleware;
 mod openapi;
 mod operations;
@@ -24,20 +23,22 @@ use axum::Router;
 use axum::http::{Method, Uri};
 use axum::middleware::{from_fn_with_state, map_request};
 use chancery_catalog::Catalog;
+use chancery_catalog::freeze::Freeze;
 use chancery_store::Store;
+use prometheus::PullingGauge;
 use tokio::sync::Semaphore;
 
 pub use self::auth::access::{Access, RootToken};
 use self::auth::authenticator::Authenticator;
 use self::error::ApiError;
-pub use self::limits::config::Limits;
+pub use self::limits::Limits;
 use self::limits::replies::ReplyLimiter;
 use self::limits::writes::WriteLimiter;
-use self::metrics::Metrics;
 pub use self::readiness::Readiness;
 pub use self::routes::openapi_document as openapi;
 use self::state::{App, AppState};
 use crate::fleet::Fleet;
+use crate::metrics::register;
 
 /// A download keeps an old state of the store in memory until its client is done.
 const MAX_CONCURRENT_BACKUPS: usize = 4;
@@ -54,12 +55,16 @@ pub struct Context {
 
 pub fn router(context: Context, limits: Limits, access: Access) -> Router {
     let Context { catalog, fleet, store, registry, readiness } = context;
-    let metrics = Metrics::register(&registry, &store);
-    crate::metrics::register(&registry, Ok(catalog.manifests().compile_seconds()));
+    let views = store.watch();
+    let is_frozen = Box::new(move || f64::from(Freeze::of(&views.borrow()).is_some()));
+    let help = "1 while configuration is frozen";
+    register(&registry, PullingGauge::new("chancery_frozen", help, is_frozen));
+    register(&registry, Ok(catalog.manifests().compile_seconds()));
+    let durations = middleware::telemetry::durations(&registry);
     crate::peers::latency::answer_peers(&store, &registry);
     let app = App(Arc::new(AppState {
         authenticator: Authenticator::new(access, &store, &catalog),
-        write_limiter: WriteLimiter::new(limits, &metrics),
+        write_limiter: WriteLimiter::new(limits, &registry),
         reply_limiter: ReplyLimiter::new(limits.reply_bytes),
         backups: Arc::new(Semaphore::new(MAX_CONCURRENT_BACKUPS)),
         catalog,
@@ -75,6 +80,6 @@ pub fn router(context: Context, limits: Limits, access: Access) -> Router {
         .method_not_allowed_fallback(async |method: Method| ApiError::NoSuchMethod(method))
         .layer(from_fn_with_state(app.clone(), middleware::auth::check_access))
         .layer(map_request(middleware::drain_body::drain_on_drop))
-        .layer(from_fn_with_state(metrics, middleware::telemetry::record))
+        .layer(from_fn_with_state(durations, middleware::telemetry::record))
         .with_state(app)
 }

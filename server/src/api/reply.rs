@@ -3,9 +3,9 @@
 use axum::http::header::{ACCEPT, CONTENT_TYPE, ETAG};
 use axum::http::{HeaderMap, HeaderValue};
 use axum::response::{IntoResponse, Response};
+pub use chancery_api::common::rfc3339;
 use chancery_api::headers::REPLAYED;
 use chancery_catalog::{Catalog, Error, Outcome};
-use chrono::{DateTime, SecondsFormat};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -100,13 +100,6 @@ pub fn accepted_types(headers: &HeaderMap) -> impl Iterator<Item = (String, f32)
         let media_type = parts.next().unwrap_or_default().to_ascii_lowercase();
         (media_type, parts.find_map(|part| part.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0))
     })
-}
-
-/// A later time than the year 9999, which RFC 3339 cannot express, is shown as the end of that year.
-pub fn rfc3339(unix_ms: u64) -> String {
-    const LATEST_MS: u64 = 253_402_300_799_999;
-    let time = DateTime::from_timestamp_millis(unix_ms.min(LATEST_MS) as i64).unwrap_or_default();
-    time.to_rfc3339_opts(SecondsFormat::Millis, true)
 }
 
 pub fn with_etag(response: Response, tag: u64) -> Response {

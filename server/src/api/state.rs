@@ -1,7 +1,6 @@
 //! The state that all handlers share.
 
 use std::convert::Infallible;
-use std::ops::Deref;
 use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
@@ -30,16 +29,9 @@ pub struct AppState {
 }
 
 /// The router's state. It is a type of this crate, so that types of other crates can be extractors for it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Deref)]
+#[deref(forward)]
 pub struct App(pub Arc<AppState>);
-
-impl Deref for App {
-    type Target = AppState;
-
-    fn deref(&self) -> &AppState {
-        &self.0
-    }
-}
 
 impl FromRequestParts<App> for App {
     type Rejection = Infallible;

@@ -27,12 +27,8 @@ impl TryFrom<String> for Search {
 }
 
 impl Search {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn finds(&self, proxy: &ProxyStatus) -> bool {
-        if self.is_empty() {
+        if self.0.is_empty() {
             return true;
         }
         let ProxyStatus { id, cluster, region, address, envoy_version, .. } = proxy;

@@ -79,7 +79,7 @@ impl PeerRequest for DeliveryRequest {
 
 /// A [`Delivery`] that gives each error once. Most proxies report the same error, and a reply that repeated it for
 /// thousands of them might not arrive in time, which would hide the rejection.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct DeliveryReply {
     pub seen: bool,
     pub synced: Vec<String>,
@@ -95,8 +95,7 @@ impl From<Delivery> for DeliveryReply {
     fn from(Delivery { seen, mut proxies }: Delivery) -> DeliveryReply {
         proxies.sort_by(|a, b| a.2.cmp(&b.2));
         let processes = Some(proxies.iter().map(|(_, process, _)| *process).collect());
-        let (synced, pending, rejected) = Default::default();
-        let mut reply = DeliveryReply { seen, synced, pending, rejected, processes };
+        let mut reply = DeliveryReply { seen, processes, ..DeliveryReply::default() };
         for (id, _, verdict) in proxies {
             match verdict {
                 Verdict::Accepted => reply.synced.push(id),

@@ -27,7 +27,7 @@ impl Access {
 
 /// An admin token that this replica knows without the store. It holds only the hash.
 #[derive(Clone, Debug)]
-pub struct RootToken(String);
+pub struct RootToken(pub(super) String);
 
 impl RootToken {
     pub fn new(secret: &str) -> Result<RootToken, String> {
@@ -43,10 +43,5 @@ impl RootToken {
 
     pub fn read(file: &Path) -> Result<RootToken, String> {
         RootToken::new(&read_token(file)?).map_err(|why| format!("{}: {why}", file.display()))
-    }
-
-    /// Only hashes are compared, so the time that this takes reveals nothing about the secret.
-    pub(super) fn has_hash(&self, sha256: &str) -> bool {
-        self.0 == sha256
     }
 }

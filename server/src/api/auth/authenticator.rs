@@ -9,7 +9,7 @@ use chancery_catalog::tokens::{self, Token};
 use chancery_catalog::{Caller, Catalog, Error};
 use chancery_store::Store;
 
-use super::access::Access;
+use super::access::{Access, RootToken};
 use crate::peers::protection;
 
 /// How long a request with an unknown token waits for this replica to catch up. It is enough for an election.
@@ -41,7 +41,8 @@ impl Authenticator {
             return self.is_open(store).then_some(Caller::Anonymous).ok_or_else(Error::no_token);
         };
         let sha256 = tokens::hash_secret(secret);
-        if self.access.root_token.as_ref().is_some_and(|root| root.has_hash(&sha256)) {
+        // Only hashes are compared, so the time that this takes reveals nothing about the secret.
+        if self.access.root_token.as_ref().is_some_and(|RootToken(root)| *root == sha256) {
             return Ok(Caller::Root);
         }
         let mut view = store.view();

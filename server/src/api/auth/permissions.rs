@@ -72,10 +72,6 @@ pub fn required(method: &Method, route: &str) -> Option<Permission> {
     Some(Permission { roles, unlimited })
 }
 
-pub fn is_snapshot_route(route: &str) -> bool {
-    route.starts_with("/v1/snapshots/{name}")
-}
-
 pub fn is_rollout_route(route: &str) -> bool {
     route.starts_with("/v1/snapshots/{name}/rollout")
 }
@@ -103,8 +99,7 @@ pub fn reads_from_peers(route: &str) -> bool {
 /// Returns `asked`, unless the caller may not see secrets. Every request for them is logged.
 pub fn check_reveal(caller: &Caller, asked: bool, what: &str) -> Result<bool, ApiError> {
     if asked && caller.role() != Admin {
-        let why = "only an admin token can reveal sensitive values";
-        return Err(ApiError::forbidden(why));
+        return Err(ApiError::forbidden("only an admin token can reveal sensitive values"));
     }
     if asked {
         tracing::info!(identity = caller.name(), what, "sensitive values were asked for");

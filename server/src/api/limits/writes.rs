@@ -11,11 +11,11 @@ use axum::http::header::CONTENT_LENGTH;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
-use prometheus::{IntCounter, IntGauge};
+use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
 
-use super::config::Limits;
+use super::Limits;
 use crate::api::error::ApiError;
-use crate::api::metrics::Metrics;
+use crate::metrics::register;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WriteClass {
@@ -38,10 +38,12 @@ pub struct WriteLimiter {
 }
 
 impl WriteLimiter {
-    pub fn new(limits: Limits, metrics: &Metrics) -> Arc<WriteLimiter> {
-        let shed =
-            ["configuration", "endpoints"].map(|class| metrics.shed.with_label_values(&[class]));
-        let queued = metrics.queued.clone();
+    pub fn new(limits: Limits, registry: &Registry) -> Arc<WriteLimiter> {
+        let shed = Opts::new("chancery_writes_shed_total", "Writes refused with 429");
+        let shed = register(registry, IntCounterVec::new(shed, &["class"]));
+        let shed = ["configuration", "endpoints"].map(|class| shed.with_label_values(&[class]));
+        let queued = IntGauge::new("chancery_writes_queued", "Writes admitted and not yet done");
+        let queued = register(registry, queued);
         Arc::new(WriteLimiter { limits, held: Mutex::default(), queued, shed })
     }
 

@@ -109,7 +109,7 @@ async fn authorize(
     if permissions::is_manifests_route(route) && !has_namespaces {
         return refuse(format!("{limits}, and to no namespace of manifests"));
     }
-    if permissions::is_snapshot_route(route) {
+    if route.starts_with("/v1/snapshots/{name}") {
         let Path(SnapshotPath { name }) = Path::from_request_parts(parts, &()).await?;
         if !caller.scope().covers(&name) {
             return refuse(format!("{limits}, which does not cover {name:?}"));

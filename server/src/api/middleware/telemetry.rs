@@ -3,29 +3,34 @@
 use std::time::Instant;
 
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::{Method, Uri};
+use axum::http::Uri;
 use axum::middleware::Next;
 use axum::response::Response;
+use prometheus::{HistogramOpts, HistogramVec, Registry};
 
 use crate::api::error::ErrorSummary;
-use crate::api::metrics::Metrics;
 use crate::api::reply::WriteSummary;
+use crate::metrics::register;
+
+/// In seconds. The upper buckets are for requests that wait for delivery.
+const BUCKETS: [f64; 15] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0];
+const METHODS: [&str; 6] = ["GET", "HEAD", "PUT", "PATCH", "POST", "DELETE"];
 
 /// The name of the token that a request came with, for the log. It travels in the response's extensions.
 #[derive(Clone)]
 pub struct TokenName(pub String);
 
-pub async fn record(State(metrics): State<Metrics>, request: Request, next: Next) -> Response {
+pub fn durations(registry: &Registry) -> HistogramVec {
+    let help = "Time to answer an admin request";
+    let options = HistogramOpts::new("chancery_http_request_duration_seconds", help);
+    let labels = ["method", "route", "status"];
+    register(registry, HistogramVec::new(options.buckets(BUCKETS.into()), &labels))
+}
+
+pub async fn record(State(times): State<HistogramVec>, request: Request, next: Next) -> Response {
     // Clients can make up methods and paths; labels come from fixed sets.
-    let method = match *request.method() {
-        Method::GET => "GET",
-        Method::HEAD => "HEAD",
-        Method::PUT => "PUT",
-        Method::PATCH => "PATCH",
-        Method::POST => "POST",
-        Method::DELETE => "DELETE",
-        _ => "other",
-    };
+    let method = METHODS.into_iter().find(|known| request.method() == *known).unwrap_or("other");
     let route = request.extensions().get::<MatchedPath>().cloned();
     let is_write = route.is_some() && matches!(method, "PUT" | "PATCH" | "POST" | "DELETE");
     let mut pending =
@@ -36,7 +41,7 @@ pub async fn record(State(metrics): State<Metrics>, request: Request, next: Next
     let (status, route) =
         (response.status(), route.as_ref().map_or("unmatched", MatchedPath::as_str));
     let elapsed = pending.started.elapsed().as_secs_f64();
-    metrics.duration.with_label_values(&[method, route, status.as_str()]).observe(elapsed);
+    times.with_label_values(&[method, route, status.as_str()]).observe(elapsed);
     pending.log_response(&response);
     response
 }

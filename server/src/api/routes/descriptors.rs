@@ -5,7 +5,6 @@ use axum::response::IntoResponse;
 use chancery_api::common::{Deleted, ListParams, NoParams, ReadParams};
 use chancery_api::descriptors::{DescriptorsList, DescriptorsSummary, DescriptorsWritten};
 use chancery_catalog::Page;
-use chancery_catalog::descriptors::DescriptorSet;
 use utoipa::ToSchema;
 
 use crate::api::extract::{NamedWrite, Path, Query, consistency};
@@ -25,13 +24,8 @@ struct FileDescriptorSet(Vec<u8>);
 pub async fn list_descriptors(app: App, Query(list, format): Query<ListParams>) -> Reply {
     let sets = app.catalog.descriptors().list(consistency(list.stale)).await?;
     let rest = sets.into_iter().filter(|set| Some(&set.name) > list.after.as_ref());
-    let summary = |DescriptorSet { name, body, revision }| DescriptorsSummary {
-        name,
-        bytes: body.len(),
-        revision,
-    };
     let (descriptors, next) =
-        Page::first(list.limit.0, rest).into_reply(summary, |set| set.name.clone());
+        Page::first(list.limit.0, rest).into_reply(|set| set, |set| set.name.clone());
     format.reply(&DescriptorsList { descriptors, next })
 }
 
@@ -45,9 +39,9 @@ pub async fn get_descriptors(
     Path(name): Path<String>,
     Query(read, _): Query<ReadParams>,
 ) -> Reply {
-    let set = app.catalog.descriptors().get(&name, consistency(read.stale)).await?;
-    let response = ([(CONTENT_TYPE, "application/octet-stream")], set.body).into_response();
-    Ok(with_etag(response, set.revision))
+    let (set, revision) = app.catalog.descriptors().get(&name, consistency(read.stale)).await?;
+    let response = ([(CONTENT_TYPE, "application/octet-stream")], set).into_response();
+    Ok(with_etag(response, revision))
 }
 
 /// Add or replace a descriptor set

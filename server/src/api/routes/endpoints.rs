@@ -62,11 +62,8 @@ pub async fn list_endpoints(
     Query(list, format): Query<ListParams>,
 ) -> Reply {
     let (snapshot, after) = (path.get("name").map(String::as_str), list.after.as_deref());
-    let page = app
-        .catalog
-        .endpoints()
-        .list(snapshot, after, list.limit.0, consistency(list.stale))
-        .await?;
+    let consistency = consistency(list.stale);
+    let page = app.catalog.endpoints().list(snapshot, after, list.limit.0, consistency).await?;
     let (endpoints, next) = page.into_reply(|summary| summary, |summary| summary.service.clone());
     format.reply_large(&app.catalog, EndpointsList { endpoints, next }).await
 }

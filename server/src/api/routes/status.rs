@@ -3,7 +3,7 @@
 use axum::http::HeaderMap;
 use axum::http::header::{CONTENT_TYPE, VARY};
 use axum::response::IntoResponse;
-use chancery_api::status::Index;
+use chancery_api::common::Index;
 use prometheus::{TEXT_FORMAT, TextEncoder};
 
 use crate::api::console;

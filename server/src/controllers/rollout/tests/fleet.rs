@@ -116,6 +116,16 @@ impl Fleet {
         self
     }
 
+    /// Runs until the first wave has opened.
+    pub fn started(mut self) -> Fleet {
+        self.run_to_wave(1);
+        self
+    }
+
+    pub fn without_reports(self) -> Fleet {
+        self.all(|proxy| proxy.reports = false)
+    }
+
     pub fn touched(&mut self) -> Vec<&mut Proxy> {
         self.proxies.iter_mut().filter(|proxy| proxy.given_at.is_some()).collect()
     }
@@ -256,17 +266,10 @@ impl Fleet {
         let surveys = members.map(answer).collect();
         let absences = self.absences();
         let (rollout, members, frozen) = (&self.rollout, &self.members[..], self.frozen);
-        match self.evaluator.step(Input {
-            rollout,
-            members,
-            revision: 1,
-            frozen,
-            surveys,
-            absences,
-            by_process: true,
-            asked: now,
-            now,
-        }) {
+        let (revision, by_process, asked) = (1, true, now);
+        let input =
+            Input { rollout, members, revision, frozen, surveys, absences, by_process, asked, now };
+        match self.evaluator.step(input) {
             None => {}
             Some(Step::Undo(ending)) => self.rollout.end(ending, now),
             Some(Step::Complete) => self.rollout.complete(now),

@@ -75,8 +75,7 @@ fn each_fault_stops_at_the_canary_whenever_the_leader_changes() {
 
 #[test]
 fn a_proxy_that_went_with_its_replica_neither_passes_nor_fails() {
-    let mut fleet = Fleet::new(6, "1", "5s", 0).all(|proxy| proxy.reports = false);
-    fleet.run_to_wave(1);
+    let mut fleet = Fleet::new(6, "1", "5s", 0).without_reports().started();
     let replica = fleet.touched()[0].replica;
     fleet.down[replica] = true;
     assert_eq!((fleet.run(600), sizes(&fleet)), (Phase::Running, vec![1]));
@@ -90,8 +89,7 @@ fn a_proxy_that_went_with_its_replica_neither_passes_nor_fails() {
 
 #[test]
 fn the_last_wave_waits_for_the_proxies_of_a_replica_that_died_before_it() {
-    let mut fleet = Fleet::new(6, "1", "5s", 0).all(|proxy| proxy.reports = false);
-    fleet.run_to_wave(1);
+    let mut fleet = Fleet::new(6, "1", "5s", 0).without_reports().started();
     let other = (fleet.touched()[0].replica + 1) % 3;
     fleet.down[other] = true;
     assert_eq!((fleet.run(600), sizes(&fleet)), (Phase::Running, vec![1, 5]));
@@ -101,15 +99,11 @@ fn the_last_wave_waits_for_the_proxies_of_a_replica_that_died_before_it() {
 
 #[test]
 fn a_new_leader_waits_for_the_proxies_of_the_dead_one() {
-    let mut fleet = Fleet::new(3, "1", "5s", 0).all(|proxy| proxy.reports = false);
-    fleet.run_to_wave(1);
+    let mut fleet = Fleet::new(3, "1", "5s", 0).without_reports().started();
     let canary = fleet.touched()[0].replica;
     let dead = (canary + 1) % 3;
-    fleet
-        .proxies
-        .iter_mut()
-        .filter(|proxy| proxy.given_at.is_none())
-        .for_each(|proxy| proxy.replica = dead);
+    let untouched = fleet.proxies.iter_mut().filter(|proxy| proxy.given_at.is_none());
+    untouched.for_each(|proxy| proxy.replica = dead);
     (fleet.down[dead], fleet.evaluator) = (true, Evaluator::default());
     assert_eq!((fleet.run(50), sizes(&fleet)), (Phase::Running, vec![1]));
     assert!(fleet.waiting_for().contains(&format!("of replica \"r{dead}\" and 1 more")));
@@ -120,8 +114,7 @@ fn a_new_leader_waits_for_the_proxies_of_the_dead_one() {
 
 #[test]
 fn the_proxies_of_a_removed_replica_are_owed_no_wave() {
-    let mut fleet = Fleet::new(6, "1", "5s", 0).all(|proxy| proxy.reports = false);
-    fleet.run_to_wave(1);
+    let mut fleet = Fleet::new(6, "1", "5s", 0).without_reports().started();
     let other = (fleet.touched()[0].replica + 1) % 3;
     fleet.down[other] = true;
     fleet.run(2);
@@ -148,8 +141,7 @@ fn a_replica_that_stays_behind_does_not_hold_a_rollout() {
 
 #[test]
 fn a_wave_whose_proxies_have_all_moved_to_other_snapshots_waits_for_one() {
-    let mut fleet = Fleet::new(3, "1", "5s", 0);
-    fleet.run_to_wave(1);
+    let mut fleet = Fleet::new(3, "1", "5s", 0).started();
     fleet.touched()[0].is_elsewhere = true;
     assert_eq!((fleet.run(600), sizes(&fleet)), (Phase::Running, vec![1]));
     fleet.touched()[0].is_elsewhere = false;
@@ -172,16 +164,14 @@ fn passing_one_wave_releases_nothing_to_a_fleet_that_is_yet_to_connect() {
 
 #[test]
 fn passing_one_wave_does_not_pass_a_misspelt_region() {
-    let mut fleet = Fleet::new(3, "1,region:ue", "1h", 0);
-    fleet.run_to_wave(1);
+    let mut fleet = Fleet::new(3, "1,region:ue", "1h", 0).started();
     fleet.rollout.waved_through = true;
     assert_eq!((fleet.run(60), sizes(&fleet)), (Phase::Running, vec![1]));
 }
 
 #[test]
 fn a_proxy_that_nobody_saw_leave_has_a_minute_once_all_replicas_answer() {
-    let mut fleet = Fleet::new(3, "1", "5s", 0);
-    fleet.run_to_wave(1);
+    let mut fleet = Fleet::new(3, "1", "5s", 0).started();
     fleet.touched()[0].is_away = true;
     assert_eq!(fleet.run(59), Phase::Running);
     assert_eq!(fleet.outcome(), Some(Cause::Vanished));
@@ -197,8 +187,7 @@ fn a_canary_that_dies_fails_although_another_replica_is_down() {
 
 #[test]
 fn a_wave_waits_for_load_reports_that_went_with_their_replica() {
-    let mut fleet = Fleet::new(3, "1", "5s", 0).all(|proxy| proxy.replica = 0);
-    fleet.run_to_wave(1);
+    let mut fleet = Fleet::new(3, "1", "5s", 0).all(|proxy| proxy.replica = 0).started();
     fleet.down[1] = true;
     for _ in 0..2 {
         assert_eq!((fleet.run(300), sizes(&fleet)), (Phase::Running, vec![1]));
@@ -210,8 +199,7 @@ fn a_wave_waits_for_load_reports_that_went_with_their_replica() {
 
 #[test]
 fn a_new_leader_bakes_the_wave_again() {
-    let mut fleet = Fleet::new(3, "1", "30s", 0);
-    fleet.run_to_wave(1);
+    let mut fleet = Fleet::new(3, "1", "30s", 0).started();
     fleet.run(25);
     fleet.evaluator = Evaluator::default();
     fleet.run(29);
@@ -223,8 +211,7 @@ fn a_new_leader_bakes_the_wave_again() {
 #[test]
 fn a_pause_or_a_freeze_opens_no_wave_and_still_undoes() {
     for frozen in [false, true] {
-        let mut fleet = Fleet::new(3, "1", "5s", 0);
-        fleet.run_to_wave(1);
+        let mut fleet = Fleet::new(3, "1", "5s", 0).started();
         (fleet.frozen, fleet.rollout.phase) =
             (frozen, if frozen { Phase::Running } else { Phase::Paused });
         assert!(fleet.run(600).is_active() && sizes(&fleet) == [1]);

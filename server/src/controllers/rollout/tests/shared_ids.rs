@@ -14,7 +14,7 @@ fn twins(size: usize, waves: &str, seed: u64) -> Fleet {
 fn waves_take_processes_however_they_and_the_leader_move() {
     for seed in 0..100 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let mut fleet = twins(8, "1,50%", seed).all(|proxy| proxy.reports = false);
+        let mut fleet = twins(8, "1,50%", seed).without_reports();
         while fleet.run(1).is_active() {
             let reached: usize = sizes(&fleet).iter().sum();
             assert!(fleet.touched().len() <= reached, "seed {seed}");
@@ -35,8 +35,7 @@ fn waves_take_processes_however_they_and_the_leader_move() {
 
 #[test]
 fn one_that_moves_before_it_has_the_version_is_left_to_a_later_wave() {
-    let mut fleet = twins(4, "2", 0);
-    fleet.run_to_wave(1);
+    let mut fleet = twins(4, "2", 0).started();
     let moved = fleet.proxies.iter().position(|proxy| proxy.given_at.is_some()).unwrap();
     fleet.proxies[moved].given_at = None;
     fleet.reconnect(moved, 0);
@@ -50,8 +49,7 @@ fn a_twin_does_not_stand_in_for_a_canary_that_fails() {
         (Reaction::Dies, Cause::Vanished),
         (Reaction::Hangs, Cause::Silent),
     ] {
-        let mut fleet = twins(4, "1", 0).all(|proxy| proxy.reaction = reaction);
-        fleet.run_to_wave(1);
+        let mut fleet = twins(4, "1", 0).all(|proxy| proxy.reaction = reaction).started();
         let other = fleet.proxies.iter().position(|proxy| proxy.given_at.is_none()).unwrap();
         fleet.run(1);
         fleet.reconnect(other, 0);
@@ -72,8 +70,7 @@ fn load_reports_are_told_apart_by_their_host_or_else_brought_to_their_connection
 
 #[test]
 fn a_new_leader_waits_for_the_twins_of_the_dead_one() {
-    let mut fleet = twins(3, "1", 0).all(|proxy| proxy.reports = false);
-    fleet.run_to_wave(1);
+    let mut fleet = twins(3, "1", 0).without_reports().started();
     let canary = fleet.touched()[0].replica;
     let dead = (canary + 1) % 3;
     // Neither of these is the stranded one.
