@@ -19,6 +19,7 @@ use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use parking_lot::Mutex;
+use tokio::io::AsyncBufReadExt;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -80,14 +81,15 @@ impl Http {
             if let Some(identity) = &identity {
                 request.extensions_mut().insert(identity.clone());
             }
-            let (guard, port) = (HandlerGuard::start(&activity), self.port.clone());
-            let response = self.router.clone().oneshot(request);
+            activity.note(1);
+            let running = scopeguard::guard(activity.clone(), |activity| activity.note(-1));
+            let (port, response) = (self.port.clone(), self.router.clone().oneshot(request));
             async move {
                 let Ok(response) = response.await;
                 if response.status() == StatusCode::REQUEST_TIMEOUT {
                     port.count_timeout(Stage::Request);
                 }
-                let (activity, rest) = (guard.0.clone(), Bytes::new());
+                let (activity, rest) = (Arc::clone(&running), Bytes::new());
                 Ok::<_, Infallible>(response.map(|body| TrackedBody { body, rest, activity }))
             }
         });
@@ -107,6 +109,16 @@ impl Http {
         connection.as_mut().graceful_shutdown();
         let _ = tokio::time::timeout(CLOSE_GRACE, connection).await;
     }
+}
+
+/// Waits for the first bytes, and leaves them unread. Not every client names its protocol in the handshake.
+pub async fn starts_http2(socket: &mut Socket) -> std::io::Result<bool> {
+    let mut peeked = [0; 2];
+    let start = match socket {
+        Socket::Left(plain) => plain.peek(&mut peeked).await.map(|count| &peeked[..count])?,
+        Socket::Right(tls) => tls.fill_buf().await?,
+    };
+    Ok(b"PR".starts_with(&start[..start.len().min(2)]))
 }
 
 async fn expiry(identity: Option<&Identity>) {
@@ -134,21 +146,6 @@ impl Activity {
             }
             tokio::time::sleep_until(deadline).await;
         }
-    }
-}
-
-struct HandlerGuard(Arc<Activity>);
-
-impl HandlerGuard {
-    fn start(activity: &Arc<Activity>) -> HandlerGuard {
-        activity.note(1);
-        HandlerGuard(activity.clone())
-    }
-}
-
-impl Drop for HandlerGuard {
-    fn drop(&mut self) {
-        self.0.note(-1);
     }
 }
 

@@ -5,14 +5,12 @@ mod http;
 mod identity;
 mod metrics;
 mod port;
-mod socket;
 #[cfg(test)]
 mod tests;
 mod tls;
 
 pub use authority::{Authority, Pem, Subject, names_in};
-pub use http::Http;
+pub use http::{Http, starts_http2};
 pub use identity::{Identity, MEMBER_NAME};
 pub use port::{Port, Ports, Stage};
-pub use socket::Socket;
-pub use tls::{Files, Tls, TlsError, crypto_provider};
+pub use tls::{Files, Socket, Tls, TlsError, crypto_provider};

@@ -1,6 +1,6 @@
 //! Who may connect to each port, and how long they may take.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -59,22 +59,14 @@ impl Stage {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct Port {
     kind: PortKind,
     tls: Option<Tls>,
     idle: Duration,
+    #[debug(skip)]
     metrics: Metrics,
     last_logged: Arc<Mutex<Option<Instant>>>,
-}
-
-impl fmt::Debug for Port {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Port")
-            .field("kind", &self.kind)
-            .field("tls", &self.tls)
-            .finish_non_exhaustive()
-    }
 }
 
 impl Ports {
@@ -159,7 +151,7 @@ impl Port {
         address: SocketAddr,
     ) -> Option<(Socket, Option<Arc<Identity>>)> {
         socket.set_nodelay(true).ok()?;
-        let Some(tls) = &self.tls else { return Some((Socket::Plain(socket), None)) };
+        let Some(tls) = &self.tls else { return Some((Socket::Left(socket), None)) };
         self.in_time(async {
             // A load balancer's check connects and says nothing. That is no failure.
             let mut first = [0];
@@ -192,7 +184,7 @@ impl Port {
         if self.kind == PortKind::Peer && !identity.as_ref().is_some_and(Identity::is_member) {
             return Err(io::Error::other(format!("its certificate lacks the name {MEMBER_NAME}")));
         }
-        Ok((Socket::Tls(Box::new(stream.into())), identity.map(Arc::new)))
+        Ok((Socket::Right(Box::new(stream.into())), identity.map(Arc::new)))
     }
 
     fn note_refusal(&self, address: SocketAddr, error: impl Display) {

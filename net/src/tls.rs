@@ -15,13 +15,17 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
+use tokio_rustls::{TlsConnector, TlsStream};
+use tokio_util::either::Either;
 
 use crate::metrics::Metrics;
-use crate::{Identity, MEMBER_NAME, Socket};
+use crate::{Identity, MEMBER_NAME};
 
 const POLL: Duration = Duration::from_secs(1);
 const MAX_FILE_BYTES: u64 = 4 << 20;
+
+/// A connection: plain on the left, with TLS on the right.
+pub type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 /// PEM files.
 #[derive(Clone, Debug)]
@@ -44,9 +48,11 @@ pub struct TlsError {
 #[derive(Clone, Debug)]
 pub struct Tls(Arc<Source>);
 
-#[derive(Debug)]
+#[derive(derive_more::Debug)]
 struct Source {
     files: Files,
+    /// Holds the key, which must not be printed.
+    #[debug(skip)]
     loaded: RwLock<Arc<Loaded>>,
 }
 
@@ -57,13 +63,6 @@ pub(crate) struct Loaded {
     pub mutual: Arc<ServerConfig>,
     client: Arc<ClientConfig>,
     pub expires: SystemTime,
-}
-
-/// Leaves the key out.
-impl std::fmt::Debug for Loaded {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Loaded").field("expires", &self.expires).finish_non_exhaustive()
-    }
 }
 
 impl Tls {
@@ -113,7 +112,7 @@ impl Tls {
     pub async fn connect(&self, socket: TcpStream) -> std::io::Result<Socket> {
         let stream =
             TlsConnector::from(self.current().client.clone()).connect(member_name(), socket);
-        Ok(Socket::Tls(Box::new(stream.await?.into())))
+        Ok(Socket::Right(Box::new(stream.await?.into())))
     }
 }
 

@@ -126,7 +126,7 @@ pub fn restore(file: &Path, config: &Config) -> Result<BackupInfo, OpenError> {
         let why = "a restore makes a new cluster, and cannot --join one";
         return Err(OpenError::Config(why.into()));
     }
-    let keys = Keys::or_none(config.keys.as_ref());
+    let keys = config.keys.clone().unwrap_or_default();
     let (old, (mut state, image)) = read(file, |reader| {
         let info = BackupInfo::of(reader.head.clone(), reader.size);
         Ok((info, reader.load(&keys, &State::default())?))

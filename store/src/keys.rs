@@ -4,7 +4,6 @@ use std::{fmt, fs::File, io::Read, path::Path, sync::Arc};
 
 use bytes::Bytes;
 use data_encoding::HEXLOWER_PERMISSIVE;
-use prost::Message;
 use ring::{
     aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey},
     rand::{SecureRandom, SystemRandom},
@@ -15,35 +14,9 @@ use crate::{BodyHash, OpenError, format as pb};
 const MAX_FILE_BYTES: u64 = 64 << 10;
 const TAG_LEN: usize = 16;
 
-/// The keys of a key file. The first encrypts, and all decrypt.
-#[derive(Clone)]
+/// The keys of a key file. The first encrypts, and all decrypt. The default has none, and encrypts nothing.
+#[derive(Clone, Default)]
 pub struct Keys(Arc<[(pb::KeyId, LessSafeKey)]>);
-
-/// Why something could not be decrypted.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum DecryptError {
-    MissingKey(String),
-    /// Damaged data gives this error too, unless a checksum has ruled that out.
-    WrongKey(String),
-    UnknownEnvelope,
-}
-
-impl DecryptError {
-    pub fn at(self, path: &Path) -> OpenError {
-        let (key, problem) = match self {
-            DecryptError::MissingKey(key) => {
-                (key, "and no --key-file has a key of that name: give the key file that does")
-            }
-            DecryptError::WrongKey(key) => {
-                (key, "but the key of that name in --key-file is another: give the right key file")
-            }
-            DecryptError::UnknownEnvelope => {
-                return OpenError::corrupt(path, "a body in an unknown envelope");
-            }
-        };
-        OpenError::Key { path: path.into(), key, problem }
-    }
-}
 
 impl fmt::Debug for Keys {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -84,10 +57,6 @@ impl Keys {
             keys.push((id, key));
         }
         if keys.is_empty() { Err("has no key".into()) } else { Ok(Keys(keys.into())) }
-    }
-
-    pub(crate) fn or_none(keys: Option<&Keys>) -> Keys {
-        keys.cloned().unwrap_or_else(|| Keys(Arc::new([])))
     }
 
     /// The name of the key that encrypts. Empty if nothing is encrypted.
@@ -136,19 +105,27 @@ impl Keys {
         sealed.into()
     }
 
+    /// `path` is the file that the message is from. Damage looks like a wrong key, unless a checksum has ruled it out.
     pub(crate) fn open(
         &self,
+        path: &Path,
         name: &str,
         context: &[u8],
         sealed: Bytes,
-    ) -> Result<Bytes, DecryptError> {
+    ) -> Result<Bytes, OpenError> {
         if name.is_empty() {
             return Ok(sealed);
         }
-        let key = self.0.iter().find(|(known, _)| known.name == name);
-        let (_, key) =
-            key.ok_or_else(|| DecryptError::MissingKey(name.chars().take(64).collect()))?;
-        let wrong = || DecryptError::WrongKey(name.into());
+        let error = |problem| OpenError::Key {
+            path: path.into(),
+            key: name.chars().take(64).collect(),
+            problem,
+        };
+        let missing =
+            || error("and no --key-file has a key of that name: give the key file that does");
+        let wrong =
+            || error("but the key of that name in --key-file is another: give the right key file");
+        let (_, key) = self.0.iter().find(|(known, _)| known.name == name).ok_or_else(missing)?;
         let (nonce, rest) = sealed.split_first_chunk().ok_or_else(wrong)?;
         let (nonce, mut plain) = (Nonce::assume_unique_for_key(*nonce), rest.to_vec());
         let length =
@@ -165,19 +142,11 @@ impl Keys {
         pb::Content::Body(body).into()
     }
 
-    pub(crate) fn open_body(&self, body: &pb::Body) -> Result<Bytes, DecryptError> {
+    pub(crate) fn open_body(&self, path: &Path, body: &pb::Body) -> Result<Bytes, OpenError> {
         if body.codec != 0 {
-            return Err(DecryptError::UnknownEnvelope);
+            return Err(OpenError::corrupt(path, "a body in an unknown envelope"));
         }
-        self.open(&body.key_id, &body.hash, body.data.clone())
-    }
-
-    /// The content of a stored row, if it is that body and undamaged.
-    pub(crate) fn read_body(&self, hash: &BodyHash, row: Bytes) -> Option<Bytes> {
-        let pb::Content::Body(body) = pb::Row::decode(row).ok()?.content? else {
-            return None;
-        };
-        self.open_body(&body).ok().filter(|bytes| BodyHash::of(bytes) == *hash)
+        self.open(path, &body.key_id, &body.hash, body.data.clone())
     }
 }
 

@@ -35,14 +35,14 @@ mod view;
 pub use clock::{Clock, MAX_CLOCK_SKEW, system_ms};
 pub use config::Config;
 pub use error::{AskError, ChangeError, OpenError, ReadError, WriteError};
-pub use format::{NEWEST_VERSION, Urgency};
+pub use format::{Idempotency, NEWEST_VERSION, NewVersion, Urgency};
 pub use keys::Keys;
 pub use member::{
     change::Change,
     status::{ClusterStatus, MemberStatus, Role},
     topics::Handler,
 };
-pub use state::{digest::StateHash, history::RecordSize, usage::Fill};
+pub use state::{history::RecordSize, rows::StateHash, usage::Fill};
 pub use store::Store;
-pub use txn::{Committed, Condition, Idempotency, MAX_TXN_BYTES, NewVersion, Op, Put, Txn};
+pub use txn::{Committed, Condition, MAX_TXN_BYTES, Op, Put, Txn};
 pub use view::{BodyHash, Content, Group, Item, Key, Record, VersionInfo, View};

@@ -1,6 +1,6 @@
 //! openraft's types, and their conversion to and from those that are stored and sent.
 
-use std::{collections::BTreeMap, fmt, io};
+use std::{collections::BTreeMap, io};
 
 use openraft::{EntryPayload, impls::leader_id_adv::LeaderId, type_config::alias};
 
@@ -13,12 +13,6 @@ pub type Vote = openraft::Vote<LeaderId<u64, u64>>;
 pub type Entry = openraft::Entry<LeaderId<u64, u64>, EntryPayload<pb::Proposal, Membership>>;
 pub type Membership = openraft::Membership<u64, pb::MemberInfo>;
 pub type SnapshotMeta = alias::SnapshotMetaOf<Types>;
-
-impl fmt::Display for pb::Proposal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a command of {} bytes", self.command.len())
-    }
-}
 
 impl From<LogId> for pb::LogId {
     fn from(id: LogId) -> pb::LogId {

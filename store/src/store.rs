@@ -23,20 +23,18 @@ use crate::{
     health::{Exit, Health},
     member::{assembly::Member, node::Node, run, status},
     metrics::Metrics,
-    state::digest::digest,
+    state::rows::digest,
 };
 
 /// One member of a replicated store. Dropping the last clone stops it as [`Store::halt`] does, without waiting.
 #[derive(Clone)]
-pub struct Store(Arc<Inner>);
-
-struct Inner {
+pub struct Store {
     member: Arc<Member>,
     /// The runtime of whoever opened the store.
     caller_runtime: Handle,
     /// Held while the state is hashed, which reads every body.
     hashing: Arc<Mutex<()>>,
-    _stop: StopOnDrop,
+    _stop: Arc<StopOnDrop>,
 }
 
 struct StopOnDrop(Arc<Health>);
@@ -66,7 +64,7 @@ impl Store {
             let member = member.await.map_err(OpenError::start)??;
             metrics.register(&registry).map_err(OpenError::start)?;
             let (caller_runtime, hashing) = (Handle::current(), Arc::default());
-            Ok(Store(Arc::new(Inner { member, caller_runtime, hashing, _stop: stop })))
+            Ok(Store { member, caller_runtime, hashing, _stop: Arc::new(stop) })
         })
     }
 
@@ -83,7 +81,7 @@ impl Store {
 
     /// A view with every write that was acknowledged, by any member, before the call. Concurrent calls share a barrier.
     pub fn read(&self, within: Duration) -> BoxFuture<'_, Result<Arc<View>, ReadError>> {
-        self.member().reader.read(within).boxed()
+        self.member.reader.read(within).boxed()
     }
 
     /// Forwards to the leader, retries through an election, and applies at most once. The outcome, even a conflict,
@@ -91,9 +89,9 @@ impl Store {
     pub fn write(&self, txn: Txn) -> BoxFuture<'_, Result<Committed, WriteError>> {
         Box::pin(async move {
             let bytes = txn.check()?;
-            let permit = self.member().writer.reserve(bytes).await?;
-            let writer = self.member().writer.clone();
-            let write = self.member().runtime.spawn(async move {
+            let permit = self.member.writer.reserve(bytes).await?;
+            let writer = self.member.writer.clone();
+            let write = self.member.runtime.spawn(async move {
                 let _permit = permit;
                 writer.write(txn, bytes).await
             });
@@ -124,7 +122,7 @@ impl Store {
         key: &Key,
         version: u64,
     ) -> BoxFuture<'static, Result<Option<Record>, ReadError>> {
-        let (reader, key) = (self.member().reader.clone(), key.clone());
+        let (reader, key) = (self.member.reader.clone(), key.clone());
         let read =
             move |view: ReadView| view.state.record_at(&key, version, |hash| view.body(hash));
         reader.read_disk(read).boxed()
@@ -151,9 +149,9 @@ impl Store {
     /// Asks every member. Needs no quorum, and takes a second at most.
     pub fn status(&self) -> BoxFuture<'_, ClusterStatus> {
         Box::pin(async move {
-            let node = self.member().node.clone();
+            let node = self.member.node.clone();
             let answers =
-                self.member().runtime.spawn(async move { status::poll_others(&node).await });
+                self.member.runtime.spawn(async move { status::poll_others(&node).await });
             status::cluster(self.node(), answers.await.unwrap_or_default())
         })
     }
@@ -162,8 +160,8 @@ impl Store {
     /// dropping the future does not cancel it.
     pub fn change(&self, change: Change) -> BoxFuture<'_, Result<bool, ChangeError>> {
         Box::pin(async move {
-            let changes = self.member().changes.clone();
-            let changed = self.member().runtime.spawn(async move { changes.change(change).await });
+            let changes = self.member.changes.clone();
+            let changed = self.member.runtime.spawn(async move { changes.change(change).await });
             changed.await.unwrap_or_else(|_| Err(ChangeError::Unknown(self.why_stopped())))
         })
     }
@@ -171,27 +169,27 @@ impl Store {
     /// The first step of stopping: hands leadership over, and declines it from then on. All else goes on working.
     pub fn retire(&self) -> BoxFuture<'_, ()> {
         Box::pin(async move {
-            let transfer = self.member().transfer.clone();
+            let transfer = self.member.transfer.clone();
             // An error means that the member has stopped, and so does not lead.
-            let _ = self.member().runtime.spawn(async move { transfer.retire().await }).await;
+            let _ = self.member.runtime.spawn(async move { transfer.retire().await }).await;
         })
     }
 
     /// Equal on all members that are at the same epoch and revision. Needs no quorum, and reads every body.
     pub fn state_hash(&self) -> BoxFuture<'_, Result<StateHash, ReadError>> {
         Box::pin(async move {
-            let guard = self.0.hashing.clone().lock_owned().await;
+            let guard = self.hashing.clone().lock_owned().await;
             let hash = move |view: ReadView| {
                 let _guard = guard;
                 digest(&view.state, |hash| view.body(hash))
             };
-            self.member().reader.clone().read_disk(hash).await
+            self.member.reader.clone().read_disk(hash).await
         })
     }
 
     /// The store at one revision, while writes go on. Unless `stale`, it has every write that was acknowledged before.
     pub fn backup(&self, stale: bool) -> BoxFuture<'_, Result<Backup, ReadError>> {
-        self.member().backups.take(stale).boxed()
+        self.member.backups.take(stale).boxed()
     }
 
     pub fn name(&self) -> &str {
@@ -219,14 +217,14 @@ impl Store {
     /// Sets the handler of a topic. It runs on the runtime that opened the store, never on Raft's, and is dropped when
     /// the asker gives up.
     pub fn answer(&self, topic: &'static str, handler: Handler) {
-        let caller_runtime = self.0.caller_runtime.clone();
+        let caller_runtime = self.caller_runtime.clone();
         let off_raft: Handler = Arc::new(move |body| {
             let handler = handler.clone();
             let answer =
                 AbortOnDropHandle::new(caller_runtime.spawn(async move { handler(body).await }));
             answer.map(|joined| joined.unwrap_or_else(|error| Err(error.to_string()))).boxed()
         });
-        self.member().topics.handlers.lock().insert(topic, off_raft);
+        self.member.topics.handlers.lock().insert(topic, off_raft);
     }
 
     /// Calls a member's handler for the topic; the member may be this one. Bypasses the log, and needs no quorum.
@@ -237,10 +235,10 @@ impl Store {
         body: Bytes,
         within: Duration,
     ) -> BoxFuture<'_, Result<Bytes, AskError>> {
-        let (name, topics) = (member.to_owned(), self.member().topics.clone());
+        let (name, topics) = (member.to_owned(), self.member.topics.clone());
         Box::pin(async move {
             let ask = async move { topics.ask(&name, topic, body, within).await };
-            let answer = self.member().runtime.spawn(ask);
+            let answer = self.member.runtime.spawn(ask);
             let stopped = |_| Err(AskError::Unreachable(self.why_stopped()));
             AbortOnDropHandle::new(answer).await.unwrap_or_else(stopped)
         })
@@ -272,11 +270,7 @@ impl Store {
         self.node().health.why_stopped()
     }
 
-    fn member(&self) -> &Member {
-        &self.0.member
-    }
-
     fn node(&self) -> &Node {
-        &self.0.member.node
+        &self.member.node
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 
-use crate::{Key, Urgency, WriteError};
+use crate::{Idempotency, Key, NewVersion, Urgency, WriteError};
 
 /// The most that one transaction may hold: bodies, names and metas together.
 pub const MAX_TXN_BYTES: usize = 256 << 20;
@@ -66,25 +66,6 @@ pub struct Put {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct NewVersion {
-    pub hash: String,
-    pub author: String,
-    pub message: String,
-    /// How many of the newest versions to keep, this one included.
-    pub keep: u32,
-}
-
-/// Makes a repeated transaction return the first one's result.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Idempotency {
-    pub key: String,
-    /// Tells a repeat from another request under the same key.
-    pub fingerprint: Bytes,
-    /// Handed back in [`Committed::reply`].
-    pub reply: Bytes,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Committed {
     /// The store's revision after the transaction.
     pub revision: u64,
@@ -99,6 +80,7 @@ pub struct Committed {
 impl Txn {
     /// Checks what can be checked without the store, and returns an upper bound of the size in the log.
     pub fn check(&self) -> Result<usize, WriteError> {
+        let invalid = |key: &Key, why| Err(WriteError::Invalid(format!("{key} {why}")));
         let mut size = FRAMING_BYTES;
         for condition in &self.conditions {
             size += match condition {
@@ -113,9 +95,7 @@ impl Txn {
             match op {
                 Op::Edit { key, puts, removes, meta, version } => {
                     if versioned.contains(key) {
-                        return Err(WriteError::Invalid(format!(
-                            "{key} is edited again after its new version"
-                        )));
+                        return invalid(key, "is edited again after its new version");
                     }
                     size += names(&[&key.kind, &key.name])? + meta.as_ref().map_or(0, Bytes::len);
                     for put in puts {
@@ -139,17 +119,13 @@ impl Txn {
                 Op::Rename { key, to } => {
                     size += names(&[&key.kind, &key.name, &to.kind, &to.name])?;
                     if key == to || versioned.contains(key) {
-                        return Err(WriteError::Invalid(format!(
-                            "{key} is renamed to itself, or after its new version"
-                        )));
+                        return invalid(key, "is renamed to itself, or after its new version");
                     }
                     versioned.remove(to);
                 }
                 Op::Note { key, entry } => {
                     if !versioned.insert(key) {
-                        return Err(WriteError::Invalid(format!(
-                            "{key} would get two new versions"
-                        )));
+                        return invalid(key, "would get two new versions");
                     }
                     size += names(&[&key.kind, &key.name])?;
                     size += entry.hash.len() + entry.author.len() + entry.message.len();

@@ -1,15 +1,21 @@
 //! What readers see.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
+use data_encoding::HEXLOWER;
+use derive_more::{Deref, Display};
 use imbl::OrdMap;
+use prost::Message;
 use sha2::{Digest, Sha256};
 
-/// Names a record. Kinds are open-ended.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// Names a record. Kinds are open-ended. The tags are part of the stored format.
+#[derive(Clone, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Message)]
+#[display("{}/{}", kind.escape_debug(), name.escape_debug())]
 pub struct Key {
+    #[prost(string, tag = "1")]
     pub kind: String,
+    #[prost(string, tag = "2")]
     pub name: String,
 }
 
@@ -19,14 +25,12 @@ impl Key {
     }
 }
 
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.kind.escape_debug(), self.name.escape_debug())
-    }
-}
-
 /// The SHA-256 of a body.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, derive_more::Debug, Default, Display, PartialEq, Eq, PartialOrd, Ord, Hash,
+)]
+#[display("{}", HEXLOWER.encode(_0))]
+#[debug("{}", HEXLOWER.encode(_0))]
 pub struct BodyHash(pub [u8; 32]);
 
 impl BodyHash {
@@ -40,18 +44,6 @@ impl BodyHash {
 
     pub(crate) fn to_bytes(self) -> Bytes {
         Bytes::copy_from_slice(&self.0)
-    }
-}
-
-impl fmt::Display for BodyHash {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
-    }
-}
-
-impl fmt::Debug for BodyHash {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 
@@ -99,9 +91,9 @@ pub struct Group {
     pub items: OrdMap<Arc<str>, Item>,
 }
 
-/// Dereferences to its content.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deref)]
 pub struct Item {
+    #[deref(forward)]
     pub(crate) content: Arc<Content>,
     /// When the body or the meta last changed.
     pub revision: u64,
@@ -118,18 +110,8 @@ pub struct Content {
 
 impl Item {
     pub fn new(name: Arc<str>, body: Bytes, meta: Bytes, revision: u64) -> Item {
-        Item {
-            content: Arc::new(Content { name, hash: BodyHash::of(&body), body, meta }),
-            revision,
-        }
-    }
-}
-
-impl std::ops::Deref for Item {
-    type Target = Content;
-
-    fn deref(&self) -> &Content {
-        &self.content
+        let content = Arc::new(Content { name, hash: BodyHash::of(&body), body, meta });
+        Item { content, revision }
     }
 }
 

@@ -87,7 +87,7 @@ async fn connect(
     socket.set_zero_linger()?;
     let socket = match &shared.tls {
         Some(tls) => Box::pin(tls.connect(socket)).await?,
-        None => Socket::Plain(socket),
+        None => Socket::Left(socket),
     };
     let mut http2 = h2::client::Builder::new();
     let window = shared.template.config.window;

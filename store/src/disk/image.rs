@@ -7,12 +7,8 @@ use bytes::Bytes;
 use prost::{Message, length_delimiter_len};
 
 use crate::{
-    BodyHash, Keys,
-    format::{self as pb, Content},
-    state::{
-        State,
-        rows::{content_rows, member_rows, reply_rows},
-    },
+    BodyHash, Keys, format as pb,
+    state::{State, rows::rows},
 };
 
 /// The kind, the format, the last length and the checksum.
@@ -33,17 +29,6 @@ impl Kind {
         }
     }
 
-    pub fn rows(
-        self,
-        state: &State,
-        head: pb::HeadRow,
-    ) -> impl Iterator<Item = pb::Row> + Send + use<> {
-        let members = (self == Kind::Checkpoint).then(|| member_rows(state));
-        let rows =
-            content_rows(state).chain(reply_rows(state)).chain(members.into_iter().flatten());
-        std::iter::once(Content::Head(head)).chain(rows).map(pb::Row::from)
-    }
-
     /// The exact size of the image, found without reading a body.
     pub fn size(self, state: &State, head: pb::HeadRow, keys: &Keys) -> u64 {
         let field = |length: u64| 1 + length_delimiter_len(length as usize) as u64 + length;
@@ -55,7 +40,7 @@ impl Kind {
             0 => field(empty.encoded_len() as u64),
             data => field(empty.encoded_len() as u64 + field(data)),
         });
-        let rows = self.rows(state, head).map(|row| row.encoded_len() as u64);
+        let rows = rows(state, head, self == Kind::Checkpoint).map(|row| row.encoded_len() as u64);
         FRAME_BYTES + rows.chain(bodies).map(|length| 4 + length).sum::<u64>()
     }
 }

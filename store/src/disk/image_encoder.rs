@@ -10,7 +10,7 @@ use super::{
     image::{Kind, Location},
     read_view::ReadView,
 };
-use crate::{BodyHash, Keys, OpenError, format as pb};
+use crate::{BodyHash, Keys, OpenError, format as pb, state::rows::rows};
 
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -30,7 +30,7 @@ pub struct Encoder {
 
 impl Encoder {
     pub fn new(kind: Kind, view: ReadView, head: pb::HeadRow, keys: Keys) -> Encoder {
-        let rows = Box::new(kind.rows(&view.state, head));
+        let rows = Box::new(rows(&view.state, head, kind == Kind::Checkpoint));
         let bodies = Box::new(view.state.bodies.sizes());
         let (sum, locations) = (Some(Sha256::new()), HashMap::new());
         Encoder { kind, view, keys, rows, bodies, sum, offset: 0, locations }

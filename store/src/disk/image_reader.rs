@@ -14,9 +14,8 @@ use sha2::{Digest, Sha256};
 
 use super::image::{Kind, Location};
 use crate::{
-    BodyHash, MAX_TXN_BYTES, OpenError,
+    BodyHash, Keys, MAX_TXN_BYTES, OpenError,
     format::{self as pb, Content},
-    keys::{DecryptError, Keys},
     state::{State, loader::Loader},
 };
 
@@ -34,19 +33,23 @@ pub struct ImageBodies {
 }
 
 impl ImageBodies {
-    pub fn contains(&self, hash: &BodyHash) -> bool {
-        self.locations.contains_key(hash)
-    }
-
     pub fn body(&self, hash: &BodyHash) -> Option<Result<Bytes, OpenError>> {
         let Location { offset, length } = *self.locations.get(hash)?;
         let mut row = vec![0; length as usize];
         let damaged = || OpenError::corrupt(&self.path, format!("body {hash} is damaged"));
         Some(match self.file.read_exact_at(&mut row, offset) {
-            Ok(()) => self.keys.read_body(hash, row.into()).ok_or_else(damaged),
+            Ok(()) => self
+                .decode(row.into())
+                .filter(|body| BodyHash::of(body) == *hash)
+                .ok_or_else(damaged),
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(damaged()),
             Err(cause) => Err(OpenError::Io { path: self.path.clone(), cause }),
         })
+    }
+
+    fn decode(&self, row: Bytes) -> Option<Bytes> {
+        let Content::Body(body) = pb::Row::decode(row).ok()?.content? else { return None };
+        self.keys.open_body(&self.path, &body).ok()
     }
 }
 
@@ -125,7 +128,7 @@ impl<'a> Reader<'a> {
         let path = self.path;
         let corrupt = |detail: String| OpenError::corrupt(path, detail);
         let (mut locations, mut seen_keys, mut undecryptable) =
-            (HashMap::new(), HashSet::new(), None::<DecryptError>);
+            (HashMap::new(), HashSet::new(), None);
         while let Some(row) = self.row()? {
             if undecryptable.is_some() {
                 // Reading goes on, since only the checksum tells a wrong key from damage.
@@ -149,7 +152,7 @@ impl<'a> Reader<'a> {
                 !seen_keys.contains(&body.key_id) && seen_keys.insert(body.key_id.clone());
             let wanting = loader.as_mut().filter(|loader| loader.wants(&hash));
             if is_new_key || wanting.is_some() {
-                match (keys.open_body(&body), wanting) {
+                match (keys.open_body(path, &body), wanting) {
                     (Ok(bytes), Some(loader)) => {
                         loader.offer(hash, known.bodies.in_memory(&hash).unwrap_or(&bytes))
                     }
@@ -158,7 +161,7 @@ impl<'a> Reader<'a> {
             }
         }
         if let Some(undecryptable) = undecryptable {
-            return Err(undecryptable.at(path));
+            return Err(undecryptable);
         }
         let file = self.file.get_ref().0.try_clone().map_err(OpenError::io(path))?;
         let needs_reencryption = seen_keys.iter().any(|name| name != keys.current());

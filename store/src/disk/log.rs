@@ -109,8 +109,7 @@ impl Log {
             if entry.id.index != memory.last().map_or(0, |id| id.index + 1) {
                 break;
             }
-            let (entry, has_other_key) =
-                wal::unseal(entry, &disk.keys).map_err(|error| error.at(&path))?;
+            let (entry, has_other_key) = wal::unseal(entry, &disk.keys, &path)?;
             needs_reencryption |= has_other_key;
             memory.push(entry);
         }

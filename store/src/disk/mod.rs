@@ -35,7 +35,8 @@ pub struct Disk {
 
 impl Disk {
     pub fn open(path: &Path, keys: Option<&Keys>) -> Arc<Disk> {
-        Arc::new(Disk { path: path.into(), keys: Keys::or_none(keys), space: Space::open(path) })
+        let keys = keys.cloned().unwrap_or_default();
+        Arc::new(Disk { path: path.into(), keys, space: Space::open(path) })
     }
 }
 

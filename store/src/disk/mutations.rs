@@ -19,7 +19,7 @@ use crate::{
     BodyHash, Config, Keys, OpenError, backup, format as pb,
     metrics::Metrics,
     state::{
-        digest::digest,
+        rows::digest,
         tests::{Fixture, edit, txn},
     },
 };

@@ -73,7 +73,9 @@ impl ReadView {
         if self.image.as_ref().map(Arc::as_ptr) != source.image.as_ref().map(Arc::as_ptr) {
             return;
         }
-        let is_needed = |hash: &BodyHash| self.state.bodies.contains(hash) && !image.contains(hash);
+        let is_needed = |hash: &BodyHash| {
+            self.state.bodies.contains(hash) && !image.locations.contains_key(hash)
+        };
         let recent = std::mem::take(&mut self.recent).into_iter();
         self.recent = recent.filter(|(hash, _)| is_needed(hash)).collect();
         self.image = Some(Arc::new(image));

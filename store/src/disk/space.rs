@@ -22,6 +22,7 @@ const LOW_BYTES: u64 = 2 << 20;
 /// Replicated entries may use the reserve down to this. The rest is for votes and commit marks.
 const FLOOR_BYTES: u64 = 256 << 10;
 
+#[derive(Default)]
 pub struct Space {
     folder: PathBuf,
     is_full: AtomicBool,
@@ -34,12 +35,8 @@ impl Space {
     pub fn open(folder: &Path) -> Space {
         let has_reserve =
             folder.join(RESERVE).metadata().is_ok_and(|file| file.len() == RESERVE_BYTES);
-        let space = Space {
-            folder: folder.into(),
-            is_full: AtomicBool::new(false),
-            is_log_waiting: AtomicBool::new(false),
-            has_reserve: Mutex::new(has_reserve),
-        };
+        let space =
+            Space { folder: folder.into(), has_reserve: has_reserve.into(), ..Space::default() };
         space.refresh();
         space
     }

@@ -19,12 +19,7 @@ use raft_log::{
 };
 
 use super::{list, sync, torn};
-use crate::{
-    OpenError,
-    error::is_out_of_space,
-    format as pb,
-    keys::{DecryptError, Keys},
-};
+use crate::{Keys, OpenError, error::is_out_of_space, format as pb};
 
 pub type Wal = RaftLog<Types>;
 
@@ -190,13 +185,17 @@ pub fn seal(mut entry: pb::Entry, keys: &Keys) -> pb::Entry {
 }
 
 /// Decrypts the command, and says whether it was encrypted with another key than the current one.
-pub fn unseal(mut entry: pb::Entry, keys: &Keys) -> Result<(pb::Entry, bool), DecryptError> {
+pub fn unseal(
+    mut entry: pb::Entry,
+    keys: &Keys,
+    path: &Path,
+) -> Result<(pb::Entry, bool), OpenError> {
     let Some(pb::Payload::Proposal(proposal)) = &mut entry.payload else {
         return Ok((entry, false));
     };
     let (name, command) =
         (std::mem::take(&mut proposal.key_id), std::mem::take(&mut proposal.command));
-    proposal.command = keys.open(&name, &Message::encode_to_vec(&entry.id), command)?;
+    proposal.command = keys.open(path, &name, &Message::encode_to_vec(&entry.id), command)?;
     Ok((entry, name != keys.current()))
 }
 

@@ -3,6 +3,8 @@
 use bytes::Bytes;
 use prost::{Enumeration, Message, Oneof};
 
+use crate::{BodyHash, Key};
+
 /// One request of one member. `member`, `boot` and `sequence` identify it, so that it applies at most once.
 #[derive(Clone, PartialEq, Message)]
 pub struct Command {
@@ -41,26 +43,6 @@ pub struct Admit {
     pub member: u64,
     #[prost(string, tag = "2")]
     pub instance: String,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Key {
-    #[prost(string, tag = "1")]
-    pub kind: String,
-    #[prost(string, tag = "2")]
-    pub name: String,
-}
-
-impl From<&crate::Key> for Key {
-    fn from(key: &crate::Key) -> Key {
-        Key { kind: key.kind.clone(), name: key.name.clone() }
-    }
-}
-
-impl From<&Key> for crate::Key {
-    fn from(key: &Key) -> crate::Key {
-        crate::Key::new(&key.kind, &key.name)
-    }
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -123,7 +105,7 @@ pub enum Change {
     #[prost(message, tag = "2")]
     Edit(Edit),
     #[prost(message, tag = "3")]
-    Delete(Empty),
+    Delete(()),
     #[prost(message, tag = "4")]
     Pin(Pin),
     #[prost(message, tag = "5")]
@@ -132,9 +114,6 @@ pub enum Change {
     #[prost(message, tag = "6")]
     Rename(Key),
 }
-
-#[derive(Clone, Copy, PartialEq, Eq, Message)]
-pub struct Empty {}
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Edit {
@@ -160,7 +139,7 @@ pub struct Put {
     pub meta: Bytes,
 }
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Eq, Message)]
 pub struct NewVersion {
     #[prost(string, tag = "1")]
     pub hash: String,
@@ -168,6 +147,7 @@ pub struct NewVersion {
     pub author: String,
     #[prost(string, tag = "3")]
     pub message: String,
+    /// How many of the newest versions to keep, this one included.
     #[prost(uint32, tag = "4")]
     pub keep: u32,
 }
@@ -180,12 +160,15 @@ pub struct Pin {
     pub version: Option<u64>,
 }
 
-#[derive(Clone, PartialEq, Message)]
+/// Makes a repeated transaction return the first one's result.
+#[derive(Clone, PartialEq, Eq, Message)]
 pub struct Idempotency {
     #[prost(string, tag = "1")]
     pub key: String,
+    /// Tells a repeat from another request under the same key.
     #[prost(bytes = "bytes", tag = "2")]
     pub fingerprint: Bytes,
+    /// Handed back in [`Committed::reply`](crate::Committed::reply).
     #[prost(bytes = "bytes", tag = "3")]
     pub reply: Bytes,
 }
@@ -207,13 +190,13 @@ pub struct Body {
 }
 
 impl Body {
-    pub fn plain(hash: crate::BodyHash, data: Bytes) -> Body {
+    pub fn plain(hash: BodyHash, data: Bytes) -> Body {
         Body { hash: hash.to_bytes(), codec: 0, key_id: String::new(), data }
     }
 
     /// `None` if the content is encrypted or has an unknown codec.
-    pub fn plain_content(&self) -> Option<(crate::BodyHash, Bytes)> {
-        let hash = crate::BodyHash::parse(&self.hash)?;
+    pub fn plain_content(&self) -> Option<(BodyHash, Bytes)> {
+        let hash = BodyHash::parse(&self.hash)?;
         (self.codec == 0 && self.key_id.is_empty()).then(|| (hash, self.data.clone()))
     }
 }

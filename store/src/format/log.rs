@@ -43,7 +43,8 @@ pub enum Payload {
 }
 
 /// A command, with the leader's stamp: the times and settings that applying it may use.
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Message, derive_more::Display)]
+#[display("a command of {} bytes", command.len())]
 pub struct Proposal {
     #[prost(uint64, tag = "1")]
     pub time_ms: u64,

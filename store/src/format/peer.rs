@@ -4,7 +4,7 @@ use bytes::Bytes;
 use prost::{Enumeration, Message, Oneof};
 
 use super::{
-    command::{Empty, Outcome},
+    command::Outcome,
     log::{ClusterIdentity, Entry, LogId, MemberInfo, Vote},
 };
 
@@ -82,9 +82,9 @@ pub enum Call {
     #[prost(bytes = "bytes", tag = "16")]
     Propose(Bytes),
     #[prost(message, tag = "17")]
-    ReadIndex(Empty),
+    ReadIndex(()),
     #[prost(message, tag = "18")]
-    Status(Empty),
+    Status(()),
     #[prost(message, tag = "19")]
     Ask(TopicRequest),
     /// From a member that belongs to no cluster yet, to any that does.
@@ -94,10 +94,10 @@ pub enum Call {
     Change(ChangeRequest),
     /// Succeeds if the callee reaches a majority of the voters.
     #[prost(message, tag = "22")]
-    ReachesMajority(Empty),
+    ReachesMajority(()),
     /// Asks which process answers at an address.
     #[prost(message, tag = "23")]
-    Identify(Empty),
+    Identify(()),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -149,7 +149,7 @@ pub enum Reply {
     #[prost(message, tag = "13")]
     Voted(VoteResponse),
     #[prost(message, tag = "14")]
-    Done(Empty),
+    Done(()),
     #[prost(message, tag = "15")]
     Installed(Vote),
     #[prost(message, tag = "16")]

@@ -4,9 +4,10 @@ use bytes::Bytes;
 use prost::{Message, Oneof};
 
 use super::{
-    command::{Body, Idempotency, Key, Outcome},
+    command::{Body, Idempotency, Outcome},
     log::{LogId, Membership},
 };
+use crate::Key;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Row {

@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 
 use super::{
     admission::Admitter, announce, backup::Backups, change::ChangeForwarder, compaction, formation,
-    install::CheckpointReceiver, join, liveness::Liveness, monitor, node::Node, propose::Proposer,
+    install::CheckpointReceiver, liveness::Liveness, monitor, node::Node, propose::Proposer,
     read::Reader, reconfigure::Reconfigurer, topics::Topics, transfer::LeaderTransfer,
     write::Writer,
 };
@@ -59,7 +59,7 @@ impl Member {
         node.supervise("reconfiguration", reconfigurer.clone().run());
         node.supervise("leader transfer", transfer.clone().run());
         node.supervise("the liveness check", liveness.clone().run());
-        node.supervise("the check of --join", join::check_addresses(node.clone()));
+        node.supervise("the check of --join", formation::check_join_addresses(node.clone()));
 
         Member {
             runtime: Handle::current(),

@@ -105,7 +105,7 @@ async fn check_process(
     let (peers, member) = (node.peers.clone(), member.clone());
     // The check has a task of its own, so that its result counts even if the caller does not wait for it.
     let check = tokio::spawn(async move {
-        let identify = Call::Identify(pb::Empty {});
+        let identify = Call::Identify(());
         match peers.call(&member, Lane::Control, identify, IDENTIFY_DEADLINE).await {
             Ok(Reply::Process(running))
                 if running.id != caller.id && running.uptime_ms > caller.uptime_ms =>

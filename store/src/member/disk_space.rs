@@ -2,7 +2,7 @@
 //!
 //! The checks come before Raft sees a request, so a refused request has certainly had no effect.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use prometheus::IntGauge;
@@ -18,7 +18,6 @@ const TICK: Duration = Duration::from_millis(200);
 
 pub struct DiskGuard {
     pub config: Arc<Config>,
-    pub path: PathBuf,
     pub machine: Arc<StateMachine>,
     pub leader: Arc<LeaderWatch>,
     /// The size of what the leader last sent or offered, if that did not fit.
@@ -92,7 +91,7 @@ impl DiskGuard {
     }
 
     pub fn disk_full(&self) -> Refusal {
-        let (name, path) = (&self.config.name, &self.path);
+        let (name, path) = (&self.config.name, &self.machine.disk.path);
         let advice = "make room there; writes resume by themselves";
         let detail = format!("the disk of member {name:?} is full ({path:?}): {advice}");
         Refusal::new(Reason::DiskFull, detail)

@@ -35,7 +35,7 @@ async fn dispatch(member: &Member, request: pb::Request) -> Result<Reply, Refusa
             Reply::Applied(member.reconfigurer.apply(change.ok_or_else(unknown)?).await?)
         }
         Call::ReachesMajority(_) => match reaches_majority(node).await {
-            true => Reply::Done(pb::Empty {}),
+            true => Reply::Done(()),
             false => return Err(Refusal::failed("it does not reach a majority")),
         },
         Call::Append(append) => {

@@ -3,6 +3,9 @@
 //! A member without a cluster takes no part in Raft. It sends a hello to the other founders, and a cluster that exists
 //! admits it. If none of them has a cluster, the first by name founds one. All must answer, since one that is silent
 //! may hold the data.
+//!
+//! With `--join`, a member's id is derived from its data folder's instance id. So a wiped folder can never have an old
+//! id, and a request that is repeated after a crash or a lost reply finds the member that the first one added.
 
 use std::{
     collections::BTreeMap,
@@ -10,10 +13,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use openraft::errors::RaftError;
 
-use super::{directory::majority, join::join, node::Node};
+use super::{directory::majority, node::Node};
 use crate::{
     advice,
     disk::{blocking, folder::random_id},
@@ -23,6 +26,7 @@ use crate::{
 
 const HELLO_DEADLINE: Duration = Duration::from_secs(2);
 const ROUND_PAUSE: Duration = Duration::from_millis(50);
+const JOIN_PAUSE: Duration = Duration::from_millis(250);
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What one round of hellos found.
@@ -155,6 +159,75 @@ async fn start_log(node: &Node, is_founder: bool) -> Result<(), String> {
 }
 
 async fn majority_has_joined(node: &Node, others: &[MemberInfo]) -> bool {
-    let replies = join_all(others.iter().map(|founder| node.peers.probe(founder))).await;
+    let replies = node.peers.probe_all(others).await;
     replies.iter().flatten().count() + 1 >= majority(others.len() + 1)
+}
+
+/// Asks until this member is admitted or denied.
+async fn join(node: &Node) -> Result<ClusterIdentity, String> {
+    let (targets, within) = (node.config.join_targets(), 2 * node.config.write_deadline);
+    let instance = node.folder.identity.instance.clone();
+    let join = Call::Join(MemberInfo { instance, ..node.directory.own() });
+    let mut reported: Option<Instant> = None;
+    loop {
+        let ask = |target| node.peers.call(target, Lane::Control, join.clone(), within);
+        let mut replies: FuturesUnordered<_> = targets.iter().map(ask).collect();
+        let mut errors = Vec::new();
+        while let Some(reply) = replies.next().await {
+            match reply {
+                Ok(Reply::Hello(pb::HelloReply { cluster: Some(cluster), .. })) => {
+                    return Ok(cluster);
+                }
+                Ok(_) => errors.push(CallError::unexpected().to_string()),
+                Err(CallError::Refused(Reason::Denied | Reason::NewerFormat, why)) => {
+                    let path = &node.folder.path;
+                    return Err(format!("cannot join with the data folder {path:?}: {why}"));
+                }
+                Err(error) => errors.push(error.to_string()),
+            }
+        }
+        if reported.is_none_or(|when| when.elapsed() >= REPORT_INTERVAL) {
+            reported = Some(Instant::now());
+            tracing::warn!(
+                ?errors,
+                "cannot join yet: --join must name a member that reaches a majority"
+            );
+        }
+        tokio::time::sleep(JOIN_PAUSE).await;
+    }
+}
+
+/// Fails if `--join` names another cluster than the one that the data folder belongs to.
+///
+/// A used folder restarts whatever `--join` says, but the operator would expect this member to serve the other
+/// cluster's data. The addresses that it did join through are not checked: anyone may have them by now.
+pub async fn check_join_addresses(node: Arc<Node>) -> Result<(), String> {
+    let (identity, targets) = (&node.folder.identity, node.config.join_targets());
+    if identity.cluster.is_none() || identity.joined_through == node.config.join {
+        return Ok(());
+    }
+    while !targets.is_empty() {
+        let mut other_clusters = Vec::new();
+        for answer in node.peers.probe_all(&targets).await {
+            match answer {
+                Err(CallError::Refused(Reason::OtherCluster, why)) => other_clusters.push(why),
+                Err(CallError::Refused(Reason::OtherMember | Reason::Removed, _)) => {
+                    return Ok(());
+                }
+                _ => {}
+            }
+        }
+        if !other_clusters.is_empty() {
+            return Err(format!(
+                "the data folder {:?} belongs to cluster {}, but --join names another ({}): to join that one, \
+                 remove this member there if it is listed, then start it with --join and another, empty \
+                 --data-dir. Keep this folder while its cluster may need it",
+                node.folder.path,
+                node.peers.cluster_id(),
+                other_clusters.join("; ")
+            ));
+        }
+        tokio::time::sleep(4 * JOIN_PAUSE).await;
+    }
+    Ok(())
 }

@@ -58,7 +58,7 @@ impl CheckpointReceiver {
         let remaining = size.saturating_sub(offset);
         self.node.disk.check_replicated(remaining).inspect_err(|_| *incoming = None)?;
         if data.is_empty() && !last {
-            return Ok(Reply::Done(pb::Empty {}));
+            return Ok(Reply::Done(()));
         }
         let earlier =
             incoming.take_if(|earlier| (earlier.transfer, earlier.received) == (transfer, offset));
@@ -86,7 +86,7 @@ impl CheckpointReceiver {
         let (checkpoint, head) = stored.map_err(|error| self.refuse(error, vote, size))?;
         let Some(head) = head else {
             *incoming = Some(Incoming { transfer, received, checkpoint });
-            return Ok(Reply::Done(pb::Empty {}));
+            return Ok(Reply::Done(()));
         };
         drop(incoming);
         let revision = head.revision;

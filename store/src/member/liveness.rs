@@ -1,6 +1,7 @@
 //! Probing the voters, to learn whether this member still belongs to the cluster and whether it is cut off.
 
 use std::{
+    future::ready,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -14,7 +15,7 @@ use super::{directory::majority, node::Node};
 use crate::{
     OpenError, advice,
     disk::blocking,
-    format::{self as pb, Call, Reason},
+    format::{Call, Reason},
     peer::{CallError, Lane},
 };
 
@@ -69,11 +70,9 @@ impl Liveness {
             targets.extend(node.config.join_targets());
         }
         targets.retain(|target| target.id != node.id);
-        let warm =
-            |target| node.peers.call(target, Lane::Bulk, Call::Status(pb::Empty {}), TICK * 4);
+        let warm = |target| node.peers.call(target, Lane::Bulk, Call::Status(()), TICK * 4);
         let warming = join_all(targets.iter().filter(|_| node.leader.in_touch()).map(warm));
-        let (answers, _) =
-            tokio::join!(join_all(targets.iter().map(|target| node.peers.probe(target))), warming);
+        let (answers, _) = tokio::join!(node.peers.probe_all(&targets), warming);
         let (mut silent, mut refusals) = (0, Vec::new());
         for (target, answer) in targets.iter().zip(answers) {
             match answer {
@@ -139,15 +138,10 @@ impl Liveness {
 
 /// Whether a majority of the voters answer this member.
 pub async fn reaches_majority(node: &Node) -> bool {
-    let (voters, mut answers) = (node.directory.voters(), FuturesUnordered::new());
+    let (voters, answers) = (node.directory.voters(), FuturesUnordered::new());
     for target in &voters {
         answers.push(async move { target.id == node.id || node.peers.probe(target).await.is_ok() });
     }
-    let mut missing = majority(voters.len());
-    while missing > 0
-        && let Some(has_answered) = answers.next().await
-    {
-        missing -= usize::from(has_answered);
-    }
-    missing == 0
+    let needed = majority(voters.len());
+    answers.filter(|has_answered| ready(*has_answered)).take(needed).count().await == needed
 }

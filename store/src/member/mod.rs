@@ -14,7 +14,7 @@
 //! | `backup`, `compaction` | Backups; checkpoints, and purging the log |
 //! | `status`, `peer_health` | The members' status; whether one can be counted on |
 //! | `transfer`, `reconfigure`, `change` | Moving leadership; changing the members on the leader, and from any member |
-//! | `join`, `formation`, `admission` | Joining a cluster; founding one; answering those who ask for either |
+//! | `formation`, `admission` | Founding or joining a cluster; answering those who ask for either |
 //! | `liveness`, `announce`, `monitor` | Background loops |
 //! | `topics`, `caller_check`, `raft_calls` | Answering the other members |
 //! | `assembly`, `dispatch`, `run` | Building the parts; routing calls to them; starting and stopping |
@@ -31,7 +31,6 @@ mod disk_space;
 mod dispatch;
 mod formation;
 mod install;
-mod join;
 mod leader;
 mod liveness;
 mod monitor;

@@ -71,7 +71,6 @@ impl Node {
         });
         let disk = Arc::new(DiskGuard {
             config: config.clone(),
-            path: folder.path.clone(),
             machine: machine.clone(),
             leader: leader.clone(),
             refused_bytes: Default::default(),

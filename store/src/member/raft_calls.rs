@@ -28,7 +28,7 @@ pub async fn transfer_leader(node: &Node, transfer: pb::TransferLeader) -> Resul
     let request = TransferLeaderRequest::new(vote.into(), to, last.map(Into::into));
     let response = node.raft.handle_transfer_leader(request).await.map_err(Refusal::failed)?;
     response.map_err(Refusal::failed)?;
-    Ok(Reply::Done(pb::Empty {}))
+    Ok(Reply::Done(()))
 }
 
 /// A candidate that the leader has chosen need not wait for that leader's lease to end.

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     OpenError, ReadError, View,
     disk::read_view::ReadView,
-    format::{self as pb, Call, Reason, Refusal, Reply},
+    format::{Call, Reason, Refusal, Reply},
     peer::Lane,
     raft::Raft,
 };
@@ -127,7 +127,7 @@ async fn ask_read_index(node: &Node, leader: Option<Leader>) -> Option<u64> {
         return read_index(&node.raft).await.ok();
     }
     let (leader, within) = (node.directory.by_id(leader)?, 2 * node.config.election_timeout);
-    match node.peers.call(&leader, Lane::Control, Call::ReadIndex(pb::Empty {}), within).await {
+    match node.peers.call(&leader, Lane::Control, Call::ReadIndex(()), within).await {
         Ok(Reply::ReadIndex(index)) => Some(index),
         _ => None,
     }

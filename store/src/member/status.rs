@@ -2,8 +2,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use futures_util::future::join_all;
-
 use super::node::Node;
 use crate::{
     Fill,
@@ -83,8 +81,7 @@ pub fn fill(node: &Node) -> Fill {
 /// The status of each other member that answers.
 pub async fn poll_others(node: &Node) -> Vec<(u64, pb::Status)> {
     let others = node.directory.others();
-    let replies = join_all(others.iter().map(|member| node.peers.probe(member))).await;
-    let replies = others.iter().zip(replies);
+    let replies = others.iter().zip(node.peers.probe_all(&others).await);
     replies.filter_map(|(member, reply)| Some((member.id, reply.ok()?))).collect()
 }
 

@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 
 use super::{node::Node, peer_health};
 use crate::{
-    format::{self as pb, Call, MemberInfo, Refusal, Reply},
+    format::{Call, MemberInfo, Refusal, Reply},
     peer::Lane,
     state::State,
 };
@@ -156,7 +156,7 @@ impl LeaderTransfer {
 
     /// A member that only this one can reach could not be elected.
     async fn check_reaches_majority(&self, transferee: &MemberInfo) -> Result<(), String> {
-        let (call, name) = (Call::ReachesMajority(pb::Empty {}), &transferee.name);
+        let (call, name) = (Call::ReachesMajority(()), &transferee.name);
         match self.node.peers.call(transferee, Lane::Control, call, REACH_DEADLINE).await {
             Ok(Reply::Done(_)) => Ok(()),
             _ => Err(format!("member {name:?} cannot lead: it does not reach a majority")),

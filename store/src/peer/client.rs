@@ -11,7 +11,7 @@ use std::{
 };
 
 use chancery_net::Port;
-use futures_util::TryFutureExt;
+use futures_util::{TryFutureExt, future::join_all};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tonic::{
@@ -29,7 +29,7 @@ use super::{
     limits::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES},
 };
 use crate::{
-    Clock, Config, Keys,
+    Clock, Config,
     format::{self as pb, CALL_PATH, Call, NEWEST_VERSION, Reason, Reply, WIRE_FORMAT},
 };
 
@@ -104,7 +104,7 @@ impl Peers {
             version: 1.into(),
             from: (id, config.advertise.clone()),
             process: (fastrand::u64(..), Instant::now()),
-            keys: Keys::or_none(config.keys.as_ref()).list(),
+            keys: config.keys.clone().unwrap_or_default().list(),
             clock,
             port: config.port.clone(),
             channels: Mutex::default(),
@@ -156,7 +156,7 @@ impl Peers {
 
     /// Asks a member for its status, and notes what its clock shows.
     pub async fn probe(&self, member: &pb::MemberInfo) -> Result<pb::Status, CallError> {
-        let (sent, call) = (Instant::now(), Call::Status(pb::Empty {}));
+        let (sent, call) = (Instant::now(), Call::Status(()));
         let Reply::Status(status) = self.call(member, Lane::Control, call, PROBE_DEADLINE).await?
         else {
             return Err(CallError::unexpected());
@@ -165,6 +165,13 @@ impl Peers {
             self.clock.note(member.id, time_ms, sent + sent.elapsed() / 2);
         }
         Ok(status)
+    }
+
+    pub async fn probe_all(
+        &self,
+        members: &[pb::MemberInfo],
+    ) -> Vec<Result<pb::Status, CallError>> {
+        join_all(members.iter().map(|member| self.probe(member))).await
     }
 
     async fn call_at(

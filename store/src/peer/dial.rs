@@ -20,7 +20,7 @@ pub async fn dial(addr: String, port: Port) -> io::Result<Socket> {
         socket.set_nodelay(true)?;
         match port.tls() {
             Some(tls) => tls.connect(socket).await,
-            None => Ok(Socket::Plain(socket)),
+            None => Ok(Socket::Left(socket)),
         }
     };
     let late = |_| {

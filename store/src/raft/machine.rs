@@ -41,7 +41,7 @@ const MAX_APPLY_BATCH: usize = 1024;
 pub type Snapshot = alias::SnapshotOf<Types, Checkpoint>;
 
 pub struct StateMachine {
-    disk: Arc<Disk>,
+    pub disk: Arc<Disk>,
     pub log: Arc<Log>,
     pub checkpoints: Checkpoints,
     pub clock: Arc<Clock>,

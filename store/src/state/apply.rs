@@ -94,14 +94,10 @@ fn transact(
             body.plain_content().ok_or_else(|| invalid("a body in an unknown envelope"))?;
         supplied.insert(hash, bytes);
     }
-    let mut draft = Draft::new(state, supplied, txn.time_ms);
-    for op in &txn.ops {
-        draft.run(op)?;
-    }
-    let Draft { state: mut next, versions, exempt, .. } = draft;
+    let Draft { state: mut next, versions, exempt, .. } = Draft::run(state, supplied, txn)?;
     // History is trimmed only now, so that a transaction can pin the version that its own edit would push out.
     for op in &txn.ops {
-        trim(&mut next, &Key::from(&op.key));
+        trim(&mut next, &op.key);
     }
     fit_quotas(&mut next, state, exempt, txn.urgency())?;
 
@@ -115,7 +111,7 @@ fn transact(
 }
 
 fn holds(state: &State, condition: &pb::Condition) -> bool {
-    let record = state.records.get(&Key::from(&condition.key));
+    let record = state.records.get(&condition.key);
     let revision = record.and_then(|record| match &condition.item {
         None => Some(record.revision),
         Some(item) => record.item(&item.group, &item.name).map(|item| item.revision),

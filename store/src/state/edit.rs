@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::{
     State,
     bodies::detach,
-    history::{SupersededId, SupersededItem, Version},
+    history::{SupersededId, Version},
     usage::{Usage, item_cost, record_cost},
 };
 use crate::{
@@ -38,36 +38,25 @@ pub(super) fn invalid(detail: impl Into<String>) -> Outcome {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(before: &'a State, supplied: HashMap<BodyHash, Bytes>, time_ms: u64) -> Draft<'a> {
-        let (state, revision) = (before.clone(), before.revision + 1);
-        Draft {
-            before,
-            supplied,
-            time_ms,
-            revision,
-            state,
-            versions: Vec::new(),
-            exempt: Usage::default(),
-        }
-    }
-
-    /// After an error the draft is half done, and must be dropped.
-    pub fn run(&mut self, op: &pb::Op) -> Result<(), Outcome> {
-        let key = Key::from(&op.key);
-        match &op.change {
-            Some(pb::Change::Edit(edit)) => self.edit(&key, edit),
-            Some(pb::Change::Pin(pin)) => self.pin(&key, pin),
-            Some(pb::Change::Delete(_)) => {
-                self.delete(&key);
-                Ok(())
+    /// Runs the transaction's ops on a copy of the state.
+    pub fn run(
+        before: &'a State,
+        supplied: HashMap<BodyHash, Bytes>,
+        txn: &pb::Txn,
+    ) -> Result<Draft<'a>, Outcome> {
+        let (state, revision, time_ms) = (before.clone(), before.revision + 1, txn.time_ms);
+        let (versions, exempt) = (Vec::new(), Usage::default());
+        let mut draft = Draft { before, supplied, time_ms, revision, state, versions, exempt };
+        for pb::Op { key, change } in &txn.ops {
+            match change.as_ref().ok_or_else(|| invalid("an op of an unknown kind"))? {
+                pb::Change::Edit(edit) => draft.edit(key, edit)?,
+                pb::Change::Pin(pin) => draft.pin(key, pin)?,
+                pb::Change::Delete(()) => draft.delete(key),
+                pb::Change::Note(entry) => draft.note(key, entry),
+                pb::Change::Rename(to) => draft.rename(key, to)?,
             }
-            Some(pb::Change::Note(entry)) => {
-                self.note(&key, entry);
-                Ok(())
-            }
-            Some(pb::Change::Rename(to)) => self.rename(&key, &to.into()),
-            None => Err(invalid("an op of an unknown kind")),
         }
+        Ok(draft)
     }
 
     fn edit(&mut self, key: &Key, edit: &pb::Edit) -> Result<(), Outcome> {
@@ -96,10 +85,8 @@ impl<'a> Draft<'a> {
     fn put(&mut self, key: &Key, record: &mut Record, put: &pb::Put) -> Result<bool, Outcome> {
         let hash =
             BodyHash::parse(&put.hash).ok_or_else(|| invalid("a body's hash is not 32 bytes"))?;
-        if record
-            .item(&put.group, &put.name)
-            .is_some_and(|item| item.hash == hash && item.meta == put.meta)
-        {
+        let current = record.item(&put.group, &put.name);
+        if current.is_some_and(|item| item.hash == hash && item.meta == put.meta) {
             return Ok(false);
         }
         let (shared, supplied) = (self.before.bodies.in_memory(&hash), self.supplied.get(&hash));
@@ -142,10 +129,8 @@ impl<'a> Draft<'a> {
         if latest.is_some_and(|version| version.revision >= old.revision) {
             let id =
                 SupersededId { superseded: self.revision, group: group.into(), name: name.clone() };
-            let item =
-                SupersededItem { hash: old.hash, meta: old.meta.clone(), revision: old.revision };
             let State { histories, usage, bodies, .. } = &mut self.state;
-            histories.add_superseded(usage, bodies, key, id, item, old.body.len() as u64);
+            histories.add_superseded(usage, bodies, key, id, old.into(), old.body.len() as u64);
         }
         self.state.usage.current -= item_cost(key, group, &name, &old.meta);
         self.state.bodies.recount(&mut self.state.usage, old.hash, |body| body.current -= 1);
@@ -167,7 +152,7 @@ impl<'a> Draft<'a> {
         let added = Version { info, meta: record.meta.clone(), groups };
         self.state.histories.add_version(&mut self.state.usage, key, added);
         self.state.histories.by_key.entry(key.clone()).or_default().keep = new.keep;
-        self.versions.push(pb::MadeVersion { key: key.into(), version });
+        self.versions.push(pb::MadeVersion { key: key.clone(), version });
     }
 
     fn note(&mut self, key: &Key, entry: &pb::NewVersion) {
@@ -191,13 +176,9 @@ impl<'a> Draft<'a> {
     }
 
     fn pin(&mut self, key: &Key, pin: &pb::Pin) -> Result<(), Outcome> {
+        let history = self.state.histories.by_key.get(key);
         if let Some(version) = pin.version
-            && !self
-                .state
-                .histories
-                .by_key
-                .get(key)
-                .is_some_and(|history| history.versions.contains_key(&version))
+            && !history.is_some_and(|history| history.versions.contains_key(&version))
         {
             return Err(invalid(format!("{key} has no version {version} to pin")));
         }

@@ -56,6 +56,12 @@ pub(super) struct SupersededItem {
     pub revision: u64,
 }
 
+impl From<&Item> for SupersededItem {
+    fn from(item: &Item) -> SupersededItem {
+        SupersededItem { hash: item.hash, meta: item.meta.clone(), revision: item.revision }
+    }
+}
+
 /// What one version of a record holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RecordSize {
@@ -83,13 +89,11 @@ impl History {
         let at = version.info.revision;
         let mut groups = BTreeMap::new();
         for (name, revision) in &version.groups {
-            let mut items = OrdMap::new();
-            if let Some(current) = record.groups.get(name) {
-                items = current.items.clone();
-                if current.revision > at {
-                    for (name, _) in current.items.iter().filter(|(_, item)| item.revision > at) {
-                        items.remove(name);
-                    }
+            let current = record.groups.get(name).cloned().unwrap_or_default();
+            let mut items = current.items.clone();
+            if current.revision > at {
+                for (name, _) in current.items.iter().filter(|(_, item)| item.revision > at) {
+                    items.remove(name);
                 }
             }
             groups.insert(name.clone(), Group { revision: *revision, items });

@@ -45,7 +45,6 @@ impl Loader {
                     (head.epoch, head.revision, head.quota_bytes);
             }
             Content::Record(row) => {
-                let key = Key::from(&row.key);
                 let group = |group: pb::Named| {
                     (group.name, Group { revision: group.number, ..Group::default() })
                 };
@@ -58,13 +57,13 @@ impl Loader {
                     pins: row.pins.into_iter().map(|pin| (pin.name, pin.number)).collect(),
                 };
                 if row.keep > 0 {
-                    state.histories.by_key.entry(key.clone()).or_default().keep = row.keep;
+                    state.histories.by_key.entry(row.key.clone()).or_default().keep = row.keep;
                 }
-                state.usage.current += record_cost(&key, &record);
-                state.records.insert(key, Arc::new(record));
+                state.usage.current += record_cost(&row.key, &record);
+                state.records.insert(row.key, Arc::new(record));
             }
             Content::Version(row) => {
-                let (key, meta) = (Key::from(&row.key), detach(&row.meta));
+                let (key, meta) = (row.key, detach(&row.meta));
                 let pb::VersionRow { version, revision, hash, author, message, time_ms, .. } = row;
                 let info = VersionInfo { version, revision, hash, author, message, time_ms };
                 record_mut(state, &key)?.version = Some(info.clone());
@@ -86,12 +85,12 @@ impl Loader {
                     let item =
                         SupersededItem { hash, meta: detach(&row.meta), revision: row.revision };
                     let State { histories, usage, bodies, .. } = state;
-                    histories.add_superseded(usage, bodies, &(&row.key).into(), id, item, row.size);
+                    histories.add_superseded(usage, bodies, &row.key, id, item, row.size);
                 }
             }
             Content::Deleted(row) => {
-                state.deleted.insert(Key::from(&row.key), row.revision);
-                state.deletion_order.insert((row.revision, Key::from(&row.key)));
+                state.deleted.insert(row.key.clone(), row.revision);
+                state.deletion_order.insert((row.revision, row.key));
             }
             Content::Reply(row) => state.replies.insert(row),
             Content::Session(pb::SessionRow { member, boot, settled, outcomes }) => {
@@ -120,12 +119,11 @@ impl Loader {
     pub fn finish(self) -> Result<State, String> {
         let Loader { mut state, items, bodies, .. } = self;
         for (hash, row) in items {
-            let key = Key::from(&row.key);
             let bytes = bodies.get(&hash).ok_or_else(|| format!("body {hash} is missing"))?;
             let content =
                 state.bodies.hold(&mut state.usage, hash, (&row.name, &row.meta), || bytes.clone());
-            state.usage.current += item_cost(&key, &row.group, &row.name, &row.meta);
-            let groups = &mut record_mut(&mut state, &key)?.groups;
+            state.usage.current += item_cost(&row.key, &row.group, &row.name, &row.meta);
+            let groups = &mut record_mut(&mut state, &row.key)?.groups;
             let group = groups.get_mut(&row.group).ok_or("an item without its group")?;
             group.items.insert(content.name.clone(), Item { content, revision: row.revision });
         }

@@ -6,7 +6,6 @@
 
 pub mod apply;
 mod bodies;
-pub mod digest;
 mod edit;
 pub mod history;
 pub mod loader;

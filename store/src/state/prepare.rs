@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::State;
 use crate::{
-    BodyHash, Committed, Condition, Idempotency, Key, NewVersion, Op, Put, Txn, WriteError,
+    BodyHash, Committed, Condition, Key, Op, Put, Txn, WriteError,
     format::{self as pb, Outcome, Verdict},
 };
 
@@ -13,29 +13,25 @@ use crate::{
 pub fn prepare(state: &State, txn: &Txn) -> pb::Txn {
     // Where a condition ties a record to the revision seen here, its items are known for certain.
     let mut certain: HashSet<&Key> = HashSet::new();
-    let conditions = txn.conditions.iter().map(|condition| match condition {
-        Condition::Record { key, revision } => {
-            if state.records.get(key).map(|record| record.revision) == *revision {
-                certain.insert(key);
+    let conditions = txn.conditions.iter().map(|condition| {
+        let (key, item, revision) = match condition {
+            Condition::Record { key, revision } => (key, None, *revision),
+            Condition::Item { key, group, name, revision } => {
+                (key, Some(item_name(group, name)), *revision)
             }
-            pb::Condition { key: key.into(), item: None, revision: *revision }
+        };
+        if item.is_none() && state.records.get(key).map(|record| record.revision) == revision {
+            certain.insert(key);
         }
-        Condition::Item { key, group, name, revision } => pb::Condition {
-            key: key.into(),
-            item: Some(item_name(group, name)),
-            revision: *revision,
-        },
+        pb::Condition { key: key.clone(), item, revision }
     });
     let mut prepared = pb::Txn {
         conditions: conditions.collect(),
         time_ms: txn.time_ms,
+        idempotency: txn.idempotency.clone(),
         urgency: txn.urgency.into(),
         ..Default::default()
     };
-    prepared.idempotency = txn
-        .idempotency
-        .clone()
-        .map(|Idempotency { key, fingerprint, reply }| pb::Idempotency { key, fingerprint, reply });
 
     // Puts that share one allocation are hashed once.
     let (mut carried, mut hashes) = (HashSet::new(), HashMap::new());
@@ -47,18 +43,18 @@ pub fn prepare(state: &State, txn: &Txn) -> pb::Txn {
         | Op::Note { key, .. }) = op;
         let record = certain.take(key).and_then(|key| state.records.get(key));
         let change = match op {
-            Op::Delete { .. } => pb::Change::Delete(pb::Empty {}),
+            Op::Delete { .. } => pb::Change::Delete(()),
             Op::Rename { to, .. } => {
                 certain.remove(to);
-                pb::Change::Rename(to.into())
+                pb::Change::Rename(to.clone())
             }
-            Op::Note { entry, .. } => pb::Change::Note(new_version(entry.clone())),
+            Op::Note { entry, .. } => pb::Change::Note(entry.clone()),
             Op::Pin { label, version, .. } => {
                 pb::Change::Pin(pb::Pin { label: label.clone(), version: *version })
             }
             Op::Edit { puts, removes, meta, version, .. } => {
                 let mut edit = pb::Edit { meta: meta.clone(), ..Default::default() };
-                edit.version = version.clone().map(new_version);
+                edit.version = version.clone();
                 let mut named = HashSet::new();
                 for Put { group, name, body, meta } in puts.iter().rev() {
                     let current = record.and_then(|record| record.item(group, name));
@@ -80,13 +76,9 @@ pub fn prepare(state: &State, txn: &Txn) -> pb::Txn {
                 pb::Change::Edit(edit)
             }
         };
-        prepared.ops.push(pb::Op { key: key.into(), change: Some(change) });
+        prepared.ops.push(pb::Op { key: key.clone(), change: Some(change) });
     }
     prepared
-}
-
-fn new_version(NewVersion { hash, author, message, keep }: NewVersion) -> pb::NewVersion {
-    pb::NewVersion { hash, author, message, keep }
 }
 
 fn item_name(group: &str, name: &str) -> pb::ItemName {
@@ -96,13 +88,12 @@ fn item_name(group: &str, name: &str) -> pb::ItemName {
 impl Outcome {
     pub fn into_result(self) -> Result<Committed, WriteError> {
         let (needed, quota) = (self.needed_bytes, self.quota_bytes);
-        let versions = self.versions.iter().map(|made| (Key::from(&made.key), made.version));
         let unknown = |why: &str| Err(WriteError::Unknown(why.into()));
         match self.verdict() {
             Verdict::Done => Ok(Committed {
                 revision: self.revision,
                 changed: self.changed,
-                versions: versions.collect(),
+                versions: self.versions.into_iter().map(|made| (made.key, made.version)).collect(),
                 replayed: self.replayed,
                 reply: self.reply,
             }),

@@ -4,6 +4,10 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use prost::Message;
+use sha2::{Digest, Sha256};
+
 use super::{
     State,
     bodies::Bodies,
@@ -11,31 +15,65 @@ use super::{
     replies::Session,
 };
 use crate::{
-    Group, Key, Record,
+    BodyHash, Group, Key, Record,
     format::{self as pb, Content},
 };
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StateHash {
+    pub epoch: u64,
+    pub revision: u64,
+    /// SHA-256, in hexadecimal.
+    pub hash: String,
+}
+
+/// Covers records, items, versions, deletions and the content of every body. Leaves out what changes without a new
+/// revision: the log's position, members, the quota, and remembered outcomes.
+pub fn digest<E>(
+    state: &State,
+    body: impl Fn(&BodyHash) -> Result<Bytes, E>,
+) -> Result<StateHash, E> {
+    let mut sum = Sha256::new();
+    let mut put = |bytes: &[u8]| {
+        sum.update((bytes.len() as u64).to_be_bytes());
+        sum.update(bytes);
+    };
+    for content in content_rows(state) {
+        put(&pb::Row::from(content).encode_to_vec());
+    }
+    for (hash, _) in state.bodies.sizes() {
+        put(&body(&hash)?);
+    }
+    let hash = BodyHash(sum.finalize().into()).to_string();
+    Ok(StateHash { epoch: state.epoch, revision: state.revision, hash })
+}
+
+/// Every row but the bodies.
+pub fn rows(
+    state: &State,
+    head: pb::HeadRow,
+    with_members: bool,
+) -> impl Iterator<Item = pb::Row> + Send + use<> {
+    let replies = state.replies.rows.clone().into_iter();
+    let replies = replies.map(|(_, row)| Content::Reply(Arc::unwrap_or_clone(row)));
+    let members = with_members.then(|| member_rows(state)).into_iter().flatten();
+    let rows = content_rows(state).chain(replies).chain(members);
+    std::iter::once(Content::Head(head)).chain(rows).map(pb::Row::from)
+}
+
 /// Records, items, versions and deletions: the rows that change only with the revision.
-pub fn content_rows(state: &State) -> impl Iterator<Item = Content> + Send + use<> {
+fn content_rows(state: &State) -> impl Iterator<Item = Content> + Send + use<> {
     let State { records, histories, deleted, bodies, .. } = state.clone();
     let of_record = move |(key, record): (Key, Arc<Record>)| {
         let history = histories.by_key.get(&key).cloned().unwrap_or_default();
-        record_rows((&key).into(), &record, history, bodies.clone())
+        record_rows(key, &record, history, bodies.clone())
     };
-    let deletion = |(key, revision): (Key, u64)| pb::DeletedRow { key: (&key).into(), revision };
-    records
-        .into_iter()
-        .flat_map(of_record)
-        .chain(deleted.into_iter().map(deletion).map(Content::Deleted))
-}
-
-/// The remembered idempotency keys.
-pub fn reply_rows(state: &State) -> impl Iterator<Item = Content> + Send + use<> {
-    state.replies.rows.clone().into_iter().map(|(_, row)| Content::Reply(Arc::unwrap_or_clone(row)))
+    let deletion = |(key, revision)| Content::Deleted(pb::DeletedRow { key, revision });
+    records.into_iter().flat_map(of_record).chain(deleted.into_iter().map(deletion))
 }
 
 /// The members' sessions, and the members.
-pub fn member_rows(state: &State) -> impl Iterator<Item = Content> + Send + use<> {
+fn member_rows(state: &State) -> impl Iterator<Item = Content> + Send + use<> {
     let pending = |(sequence, outcome)| pb::PendingOutcome {
         sequence,
         outcome: Arc::unwrap_or_clone(outcome),
@@ -50,7 +88,7 @@ pub fn member_rows(state: &State) -> impl Iterator<Item = Content> + Send + use<
 
 /// The record itself, then its current items, its versions and its superseded items.
 fn record_rows(
-    key: pb::Key,
+    key: Key,
     record: &Record,
     history: History,
     bodies: Bodies,
@@ -68,22 +106,11 @@ fn record_rows(
     let current = record.groups.clone().into_iter().flat_map(|(group, Group { items, .. })| {
         let group: Arc<str> = group.into();
         items.into_iter().map(move |(name, item)| {
-            let id = SupersededId { superseded: 0, group: group.clone(), name };
-            (
-                id,
-                SupersededItem {
-                    hash: item.hash,
-                    meta: item.meta.clone(),
-                    revision: item.revision,
-                },
-            )
+            (SupersededId { superseded: 0, group: group.clone(), name }, (&item).into())
         })
     });
-    let record_key = key.clone();
-    let versions = history
-        .versions
-        .into_iter()
-        .map(move |(_, version)| version_row(record_key.clone(), &version));
+    let (record_key, versions) = (key.clone(), history.versions.into_iter());
+    let versions = versions.map(move |(_, version)| version_row(record_key.clone(), &version));
     let item_row = move |(id, item): (SupersededId, SupersededItem)| {
         Content::Item(pb::ItemRow {
             key: key.clone(),
@@ -101,7 +128,7 @@ fn record_rows(
     std::iter::once(first).chain(current).chain(versions).chain(superseded)
 }
 
-fn version_row(key: pb::Key, Version { info, meta, groups }: &Version) -> Content {
+fn version_row(key: Key, Version { info, meta, groups }: &Version) -> Content {
     Content::Version(pb::VersionRow {
         key,
         version: info.version,

@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use chancery_net::{Identity, Socket};
+use chancery_net::{Identity, Socket, starts_http2};
 use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use socket2::{SockRef, TcpKeepalive};
@@ -100,7 +100,7 @@ async fn open(
 
     let port = &server.port;
     let (mut socket, identity) = port.secure(socket, address).await?;
-    if !port.in_time(async { socket.starts_http2().await.ok() }).await? {
+    if !port.in_time(async { starts_http2(&mut socket).await.ok() }).await? {
         Box::pin(server.http1.serve(socket, identity, &CancellationToken::new())).await;
         return None;
     }

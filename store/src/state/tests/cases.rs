@@ -5,9 +5,9 @@ use crate::{
     Condition, Idempotency,
     format::Verdict,
     state::{
-        digest::digest,
         edit::{MAX_DELETED, MAX_PINS},
         replies::{KEY_LIFETIME_MS, MAX_KEY_BYTES, MAX_KEYS, Replies},
+        rows::digest,
     },
 };
 

@@ -11,7 +11,7 @@ use super::{
     apply::{apply, bodies_to_recall},
     loader::Loader,
     prepare::prepare,
-    rows::{content_rows, member_rows, reply_rows},
+    rows::rows,
 };
 use crate::{BodyHash, Committed, Key, NewVersion, Op, Put, Record, Txn, WriteError, format as pb};
 
@@ -68,9 +68,7 @@ impl Fixture {
 
     fn reloaded(&self) -> State {
         let mut loader = Loader::default();
-        let (state, head) = (&self.state, pb::Content::Head(self.state.head()));
-        let rows = content_rows(state).chain(reply_rows(state)).chain(member_rows(state));
-        std::iter::once(head).chain(rows).for_each(|row| loader.add(row.into()).unwrap());
+        rows(&self.state, self.state.head(), true).for_each(|row| loader.add(row).unwrap());
         self.bodies.iter().for_each(|(hash, bytes)| loader.offer(*hash, bytes));
         loader.finish().unwrap()
     }
