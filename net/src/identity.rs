@@ -66,10 +66,6 @@ impl Identity {
     pub fn may_get(&self, snapshot: &str) -> bool {
         self.is_member || self.names.iter().any(|name| **name == *snapshot)
     }
-
-    pub fn names(&self) -> &[Box<str>] {
-        &self.names
-    }
 }
 
 /// The first expiry on the way from a verified certificate to its root, in Unix seconds.

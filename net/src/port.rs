@@ -28,7 +28,9 @@ pub struct Ports {
     pub peer: Port,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The variants name the values of a metric's label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 enum PortKind {
     /// Accepts any client: tokens identify it.
     Admin,
@@ -38,8 +40,9 @@ enum PortKind {
     Peer,
 }
 
-/// What a client was too slow at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a client was too slow at. The variants name the values of a metric's label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Stage {
     /// Finishing TLS, or sending its first bytes.
     Handshake,
@@ -47,16 +50,6 @@ pub enum Stage {
     Request,
     /// Sending the next request, or reading the last answer.
     Idle,
-}
-
-impl Stage {
-    fn label(self) -> &'static str {
-        match self {
-            Stage::Handshake => "handshake",
-            Stage::Request => "request",
-            Stage::Idle => "idle",
-        }
-    }
 }
 
 #[derive(Clone, derive_more::Debug)]
@@ -78,14 +71,13 @@ impl Ports {
         if let Some(tls) = &tls {
             tls.watch(metrics.clone())?;
         }
-        let port = |kind| {
-            let (tls, last_logged) = (tls.clone(), Arc::default());
-            let port = Port { kind, tls, idle, metrics: metrics.clone(), last_logged };
-            metrics.refused.with_label_values(&[port.name()]);
+        let port = |kind: PortKind| {
+            metrics.refused.with_label_values(&[kind.to_string()]);
             for stage in [Stage::Handshake, Stage::Request, Stage::Idle] {
-                metrics.timed_out.with_label_values(&[port.name(), stage.label()]);
+                metrics.timed_out.with_label_values(&[kind.to_string(), stage.to_string()]);
             }
-            port
+            let (tls, metrics) = (tls.clone(), metrics.clone());
+            Port { kind, tls, idle, metrics, last_logged: Arc::default() }
         };
         let [admin, xds, peer] = [PortKind::Admin, PortKind::Xds, PortKind::Peer].map(port);
         Ok(Ports { admin, xds, peer })
@@ -101,14 +93,6 @@ impl Default for Ports {
 }
 
 impl Port {
-    fn name(&self) -> &'static str {
-        match self.kind {
-            PortKind::Admin => "admin",
-            PortKind::Xds => "xds",
-            PortKind::Peer => "peer",
-        }
-    }
-
     pub fn tls(&self) -> Option<&Tls> {
         self.tls.as_ref()
     }
@@ -119,7 +103,7 @@ impl Port {
     }
 
     pub fn count_timeout(&self, stage: Stage) {
-        self.metrics.timed_out.with_label_values(&[self.name(), stage.label()]).inc();
+        self.metrics.timed_out.with_label_values(&[self.kind.to_string(), stage.to_string()]).inc();
     }
 
     /// Accepts the next connection. Errors are logged, and accepting is retried.
@@ -129,7 +113,7 @@ impl Port {
                 Ok(accepted) => return accepted,
                 Err(error) => {
                     // Usually no file descriptors are left. Open connections carry on, and retrying at once would spin.
-                    tracing::warn!(%error, port = self.name(), "cannot accept a connection");
+                    tracing::warn!(%error, port = self.kind.to_string(), "cannot accept a connection");
                     tokio::time::sleep(Duration::from_millis(250)).await;
                 }
             }
@@ -188,11 +172,11 @@ impl Port {
     }
 
     fn note_refusal(&self, address: SocketAddr, error: impl Display) {
-        self.metrics.refused.with_label_values(&[self.name()]).inc();
+        self.metrics.refused.with_label_values(&[self.kind.to_string()]).inc();
         let mut last_logged = self.last_logged.lock();
         if last_logged.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
             *last_logged = Some(Instant::now());
-            tracing::warn!(port = self.name(), %address, %error, "a TLS handshake failed");
+            tracing::warn!(port = self.kind.to_string(), %address, %error, "a TLS handshake failed");
         }
     }
 }

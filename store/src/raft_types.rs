@@ -56,9 +56,8 @@ impl pb::Membership {
             return Ok(Membership::default());
         }
         let voters = self.voters.iter().map(|set| set.ids.iter().copied().collect()).collect();
-        let keyed =
-            |member: &pb::MemberInfo| (member.id, pb::MemberInfo { id: 0, ..member.clone() });
-        let members: BTreeMap<_, _> = self.members.iter().map(keyed).collect();
+        let members: BTreeMap<_, _> =
+            self.members.iter().cloned().map(pb::MemberInfo::keyed).collect();
         Membership::new(voters, members).map_err(io::Error::other)
     }
 }

@@ -22,6 +22,7 @@ const HEADING: &str = "chancery data folder, format ";
 /// What a mounted volume, or a first start that was cut short, leaves in a folder that is still empty.
 const HARMLESS: [&str; 4] = [LOCK, RESERVE, "member.tmp", "lost+found"];
 
+/// Opening one also returns its lock file, which holds the folder until it is dropped or the process ends.
 #[derive(Clone)]
 pub struct Folder {
     pub path: PathBuf,
@@ -30,12 +31,9 @@ pub struct Folder {
     pub identity: Identity,
 }
 
-/// Holds the folder until it is dropped, or the process ends.
-pub struct Lock(#[expect(dead_code, reason = "held for its lock")] File);
-
 impl Folder {
     /// Creates or checks the folder, locks it, and counts this start.
-    pub fn open(config: &Config, now_ms: u64) -> Result<(Folder, Lock), OpenError> {
+    pub fn open(config: &Config, now_ms: u64) -> Result<(Folder, File), OpenError> {
         let path = absolute(&config.data_dir)?;
         create(&path)?;
         let names = list(&path)?;
@@ -92,7 +90,7 @@ impl Folder {
     }
 
     /// Locks a stopped member's folder, whichever member that is.
-    pub fn inspect(data_dir: &Path, keys: Option<&Keys>) -> Result<(Folder, Lock), OpenError> {
+    pub fn inspect(data_dir: &Path, keys: Option<&Keys>) -> Result<(Folder, File), OpenError> {
         let path = absolute(data_dir)?;
         let missing = || {
             OpenError::Config(format!("{path:?} is not a Chancery data folder: correct --data-dir"))
@@ -103,7 +101,7 @@ impl Folder {
     }
 
     /// Locks an empty folder for a founder. It belongs to no member until it is bound.
-    pub fn create(config: &Config) -> Result<(Folder, Lock), OpenError> {
+    pub fn create(config: &Config) -> Result<(Folder, File), OpenError> {
         let path = absolute(&config.data_dir)?;
         create(&path)?;
         let check = || match first_unexpected(list(&path)?) {
@@ -190,12 +188,12 @@ pub(super) fn create(path: &Path) -> Result<(), OpenError> {
     missing.iter().filter_map(|folder| folder.parent()).try_for_each(sync)
 }
 
-fn lock(folder: &Path) -> Result<Lock, OpenError> {
+fn lock(folder: &Path) -> Result<File, OpenError> {
     let path = folder.join(LOCK);
     let file =
         File::options().create(true).append(true).open(&path).map_err(OpenError::io(&path))?;
     match file.try_lock() {
-        Ok(()) => Ok(Lock(file)),
+        Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => Err(OpenError::Locked(folder.into())),
         Err(TryLockError::Error(cause)) => Err(OpenError::Io { path, cause }),
     }

@@ -121,6 +121,13 @@ pub struct MemberInfo {
     pub learner: bool,
 }
 
+impl MemberInfo {
+    /// Raft keeps a member's id as its key, and not in the value.
+    pub fn keyed(self) -> (u64, MemberInfo) {
+        (self.id, MemberInfo { id: 0, ..self })
+    }
+}
+
 /// What is fixed when a cluster forms. It never changes.
 #[derive(Clone, PartialEq, Message)]
 pub struct ClusterIdentity {

@@ -54,7 +54,7 @@ pub async fn run(node: Arc<Node>, backups: Arc<Backups>) -> Result<(), String> {
 async fn size_if_too_large(node: &Node) -> Result<Option<u64>, String> {
     let (state, keys) = (node.machine.state(), node.folder.disk.keys.clone());
     // Finding the exact size takes a pass over all rows.
-    if node.machine.space().has_space(3 * state.usage.total() + (128 << 20)) {
+    if node.machine.space().has_space(3 * state.usage().total() + (128 << 20)) {
         return Ok(None);
     }
     let size = move || Kind::Checkpoint.size(&state, state.head(), &keys);

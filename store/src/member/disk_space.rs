@@ -83,7 +83,7 @@ impl DiskGuard {
         if self.machine.log.bytes(0..applied) <= self.config.log_limit() / 2 * 3 {
             return Ok(());
         }
-        let checkpoint_bytes = self.machine.state().usage.total();
+        let checkpoint_bytes = self.machine.state().usage().total();
         if !self.machine.space().has_space(checkpoint_bytes) {
             self.stall(checkpoint_bytes);
         }
@@ -99,7 +99,7 @@ impl DiskGuard {
 
     pub fn log_full(&self) -> Refusal {
         let name = &self.config.name;
-        let detail = match self.machine.space().has_space(self.machine.state().usage.total()) {
+        let detail = match self.machine.space().has_space(self.machine.state().usage().total()) {
             true => format!("member {name:?} is busy with earlier writes: try again"),
             false => format!(
                 "the disk of member {name:?} has no room for a checkpoint: make room, or delete something"

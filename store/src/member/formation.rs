@@ -143,9 +143,7 @@ async fn start_log(node: &Node, is_founder: bool) -> Result<(), String> {
         if started.elapsed() > 3 * node.config.election_timeout
             || is_founder && majority_has_joined(node, &others).await
         {
-            let keyed = |member: MemberInfo| {
-                (member.id, MemberInfo { id: 0, instance: String::new(), ..member })
-            };
+            let keyed = |member| MemberInfo { instance: String::new(), ..member }.keyed();
             let members: BTreeMap<_, _> = node.directory.all().into_iter().map(keyed).collect();
             return match node.raft.initialize(members).await {
                 Err(RaftError::Fatal(error)) => Err(error.to_string()),

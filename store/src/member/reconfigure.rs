@@ -3,11 +3,7 @@
 //! Raft's membership is the only record of who belongs, and says what is still to do: a learner that is meant to vote,
 //! or a change of voters that is half done. So whoever leads next finishes what a crash interrupted.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use openraft::{ChangeMembers, Precondition, errors::ClientWriteError};
 
@@ -24,11 +20,6 @@ use crate::{
 const TICK: Duration = Duration::from_millis(200);
 
 type Changes = ChangeMembers<u64, MemberInfo>;
-
-/// Raft keeps a member's id as its key, and not in the value.
-fn keyed(member: MemberInfo) -> BTreeMap<u64, MemberInfo> {
-    BTreeMap::from([(member.id, MemberInfo { id: 0, ..member })])
-}
 
 pub struct Reconfigurer {
     node: Arc<Node>,
@@ -148,7 +139,7 @@ impl Reconfigurer {
             }
         }
         let addr = member.addr.clone();
-        changes.push(Changes::AddNodes(keyed(member)));
+        changes.push(Changes::AddNodes([member.keyed()].into()));
         self.commit(state, Changes::Batch(changes)).await?;
         tracing::info!(member = %name, %addr, "added a member, as a learner");
         Ok(true)
@@ -229,7 +220,7 @@ impl Reconfigurer {
             let _one_at_a_time = self.changing.lock().await;
             let state = self.settled_state().await?;
             if let Some(member) = self.moved_member(&state) {
-                self.commit(&state, Changes::SetNodes(keyed(member.clone()))).await?;
+                self.commit(&state, Changes::SetNodes([member.clone().keyed()].into())).await?;
                 tracing::info!(member = %member.name, addr = %member.addr, "a member has a new address");
             }
         }

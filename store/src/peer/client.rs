@@ -219,29 +219,28 @@ impl Peers {
             )
         };
         let response = tokio::time::timeout(within, exchange).await;
-        let response: tonic::Response<pb::Response> = response
-            .map_err(|_| CallError::Lost(about(&format!("no answer within {within:.1?}"))))??;
-        self.book.lock().note_disk(to.id, response.get_ref().disk_full);
-        match response.into_inner() {
-            pb::Response { format, .. } if format > WIRE_FORMAT => Err(CallError::Lost(about(
-                &format!("it speaks format {format}, and this release up to {WIRE_FORMAT}"),
-            ))),
-            pb::Response { reply: Some(Reply::Refused(refusal)), .. } => {
-                let is_for_operator =
-                    matches!(refusal.reason(), Reason::Denied | Reason::DiskFull | Reason::LogFull);
-                let detail =
-                    if is_for_operator { refusal.detail.clone() } else { about(&refusal.detail) };
-                Err(CallError::Refused(refusal.reason(), detail))
-            }
-            pb::Response { reply, newest_version, steady_ms, .. } => {
-                // The reply to a hello or a join may come from another cluster.
-                if !matches!(reply, Some(Reply::Hello(_))) {
-                    self.clock.advance(steady_ms);
-                }
-                self.book.lock().note_version(to.id, newest_version);
-                reply.ok_or_else(CallError::unexpected)
-            }
+        let late = |_| CallError::Lost(about(&format!("no answer within {within:.1?}")));
+        let pb::Response { format, reply, disk_full, newest_version, steady_ms } =
+            response.map_err(late)??.into_inner();
+        self.book.lock().note_disk(to.id, disk_full);
+        if format > WIRE_FORMAT {
+            let why = format!("it speaks format {format}, and this release up to {WIRE_FORMAT}");
+            return Err(CallError::Lost(about(&why)));
         }
+        match reply {
+            Some(Reply::Refused(refusal)) => {
+                return Err(match refusal.reason() {
+                    // These details are written for the operator.
+                    Reason::Denied | Reason::DiskFull | Reason::LogFull => refusal.into(),
+                    reason => CallError::Refused(reason, about(&refusal.detail)),
+                });
+            }
+            // The reply to a hello or a join may come from another cluster.
+            Some(Reply::Hello(_)) => {}
+            _ => self.clock.advance(steady_ms),
+        }
+        self.book.lock().note_version(to.id, newest_version);
+        reply.ok_or_else(CallError::unexpected)
     }
 
     /// Makes the next call connect afresh. Calls under way go on.

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use imbl::OrdMap;
 
-use super::usage::Usage;
 use crate::{BodyHash, Content};
 
 #[derive(Clone, Debug, Default)]
@@ -31,6 +30,10 @@ impl PartialEq for Body {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Bodies {
     pub(super) by_hash: OrdMap<BodyHash, Body>,
+    /// The size of the bodies that a current item has.
+    pub(super) current_bytes: u64,
+    /// The size of the rest, which are not in memory.
+    pub(super) history_bytes: u64,
 }
 
 impl Bodies {
@@ -50,15 +53,10 @@ impl Bodies {
         self.by_hash.clone().into_iter().map(|(hash, body)| (hash, body.size))
     }
 
-    /// Changes a body's counts, keeping the usage in step, and removes the body when no item has it any more.
-    pub(super) fn recount(
-        &mut self,
-        usage: &mut Usage,
-        hash: BodyHash,
-        change: impl FnOnce(&mut Body),
-    ) {
+    /// Changes a body's counts, keeping the totals in step, and removes the body when no item has it any more.
+    pub(super) fn recount(&mut self, hash: BodyHash, change: impl FnOnce(&mut Body)) {
         let mut body = self.by_hash.get(&hash).cloned().unwrap_or_default();
-        count(usage, &body, u64::wrapping_sub);
+        *self.total_for(&body) -= body.size;
         change(&mut body);
         if body.current == 0 && body.superseded == 0 {
             self.by_hash.remove(&hash);
@@ -67,14 +65,17 @@ impl Bodies {
         if body.current == 0 {
             body.content = None;
         }
-        count(usage, &body, u64::wrapping_add);
+        *self.total_for(&body) += body.size;
         self.by_hash.insert(hash, body);
+    }
+
+    fn total_for(&mut self, body: &Body) -> &mut u64 {
+        if body.current > 0 { &mut self.current_bytes } else { &mut self.history_bytes }
     }
 
     /// Counts one more current item with this body, and returns its content, sharing all that can be shared.
     pub(super) fn hold(
         &mut self,
-        usage: &mut Usage,
         hash: BodyHash,
         (name, meta): (&str, &[u8]),
         bytes: impl FnOnce() -> Bytes,
@@ -86,21 +87,12 @@ impl Bodies {
                 Arc::new(Content { name: name.into(), hash, body, meta: detach(meta) })
             }
         };
-        self.recount(usage, hash, |body| {
+        self.recount(hash, |body| {
             body.current += 1;
             body.size = content.body.len() as u64;
             body.content = Some(content.clone());
         });
         content
-    }
-}
-
-fn count(usage: &mut Usage, body: &Body, change: fn(u64, u64) -> u64) {
-    let Usage { current, history, on_disk } = usage;
-    if body.current > 0 {
-        *current = change(*current, body.size);
-    } else {
-        (*history, *on_disk) = (change(*history, body.size), change(*on_disk, body.size));
     }
 }
 

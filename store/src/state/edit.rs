@@ -92,9 +92,8 @@ impl<'a> Draft<'a> {
         let (shared, supplied) = (self.before.bodies.in_memory(&hash), self.supplied.get(&hash));
         let bytes = shared.or(supplied).ok_or(Verdict::MissingBody)?;
         let own = || if shared.is_some() { bytes.clone() } else { detach(bytes) };
-        let content =
-            self.state.bodies.hold(&mut self.state.usage, hash, (&put.name, &put.meta), own);
-        self.state.usage.current += item_cost(key, &put.group, &put.name, &put.meta);
+        let content = self.state.bodies.hold(hash, (&put.name, &put.meta), own);
+        self.state.row_bytes += item_cost(key, &put.group, &put.name, &put.meta);
 
         let name = content.name.clone();
         let group = record.groups.entry(put.group.clone()).or_default();
@@ -129,11 +128,11 @@ impl<'a> Draft<'a> {
         if latest.is_some_and(|version| version.revision >= old.revision) {
             let id =
                 SupersededId { superseded: self.revision, group: group.into(), name: name.clone() };
-            let State { histories, usage, bodies, .. } = &mut self.state;
-            histories.add_superseded(usage, bodies, key, id, old.into(), old.body.len() as u64);
+            let State { histories, bodies, .. } = &mut self.state;
+            histories.add_superseded(bodies, key, id, old.into(), old.body.len() as u64);
         }
-        self.state.usage.current -= item_cost(key, group, &name, &old.meta);
-        self.state.bodies.recount(&mut self.state.usage, old.hash, |body| body.current -= 1);
+        self.state.row_bytes -= item_cost(key, group, &name, &old.meta);
+        self.state.bodies.recount(old.hash, |body| body.current -= 1);
     }
 
     fn make_version(&mut self, key: &Key, record: &mut Record, new: &pb::NewVersion) {
@@ -150,7 +149,7 @@ impl<'a> Draft<'a> {
         let groups =
             record.groups.iter().map(|(name, group)| (name.clone(), group.revision)).collect();
         let added = Version { info, meta: record.meta.clone(), groups };
-        self.state.histories.add_version(&mut self.state.usage, key, added);
+        self.state.histories.add_version(key, added);
         self.state.histories.by_key.entry(key.clone()).or_default().keep = new.keep;
         self.versions.push(pb::MadeVersion { key: key.clone(), version });
     }
@@ -159,15 +158,15 @@ impl<'a> Draft<'a> {
         if self.state.revision != self.revision {
             return;
         }
-        let (before, mut record) = (self.state.usage, self.record_or_new(key));
+        let (before, mut record) = (self.state.usage(), self.record_or_new(key));
         self.make_version(key, &mut record, entry);
         self.save(key, record);
         self.exempt_since(before);
     }
 
     fn exempt_since(&mut self, before: Usage) {
-        self.exempt.current += self.state.usage.current.saturating_sub(before.current);
-        self.exempt.history += self.state.usage.history.saturating_sub(before.history);
+        self.exempt.current += self.state.usage().current.saturating_sub(before.current);
+        self.exempt.history += self.state.usage().history.saturating_sub(before.history);
     }
 
     fn record_or_new(&self, key: &Key) -> Record {
@@ -201,9 +200,9 @@ impl<'a> Draft<'a> {
     fn save(&mut self, key: &Key, mut record: Record) {
         record.revision = self.revision;
         self.state.revision = self.revision;
-        self.state.usage.current += record_cost(key, &record);
+        self.state.row_bytes += record_cost(key, &record);
         match self.state.records.insert(key.clone(), Arc::new(record)) {
-            Some(old) => self.state.usage.current -= record_cost(key, &old),
+            Some(old) => self.state.row_bytes -= record_cost(key, &old),
             None => self.forget_deletion(key),
         }
     }
@@ -211,13 +210,13 @@ impl<'a> Draft<'a> {
     fn delete(&mut self, key: &Key) {
         let Some(record) = self.state.records.remove(key) else { return };
         self.state.revision = self.revision;
-        self.state.usage.current -= record_cost(key, &record);
+        self.state.row_bytes -= record_cost(key, &record);
         for (group_name, group) in &record.groups {
             for (name, item) in &group.items {
                 self.supersede(key, None, group_name, name.clone(), item);
             }
         }
-        self.state.histories.remove(&mut self.state.usage, &mut self.state.bodies, key);
+        self.state.histories.remove(&mut self.state.bodies, key);
         self.remember_deletion(key);
     }
 
@@ -227,15 +226,15 @@ impl<'a> Draft<'a> {
         }
         let Some(record) = self.state.records.remove(from) else { return Ok(()) };
         self.delete(to);
-        let before = self.state.usage;
-        self.state.usage.current -= record_cost(from, &record);
+        let before = self.state.usage();
+        self.state.row_bytes -= record_cost(from, &record);
         for (group_name, group) in &record.groups {
             for (name, item) in &group.items {
-                self.state.usage.current += item_cost(to, group_name, name, &item.meta);
-                self.state.usage.current -= item_cost(from, group_name, name, &item.meta);
+                self.state.row_bytes += item_cost(to, group_name, name, &item.meta);
+                self.state.row_bytes -= item_cost(from, group_name, name, &item.meta);
             }
         }
-        self.state.histories.rename(&mut self.state.usage, from, to);
+        self.state.histories.rename(from, to);
         self.save(to, Record::clone(&record));
         self.remember_deletion(from);
         self.exempt_since(before);

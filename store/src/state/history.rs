@@ -11,7 +11,7 @@ use imbl::{OrdMap, OrdSet};
 
 use super::{
     bodies::Bodies,
-    usage::{Usage, cost, item_cost},
+    usage::{cost, item_cost},
 };
 use crate::{BodyHash, Content, Group, Item, Key, Record, VersionInfo};
 
@@ -20,6 +20,8 @@ pub struct Histories {
     pub(super) by_key: OrdMap<Key, History>,
     /// The records with more than two versions, by the size of their history.
     pub(super) by_size: OrdSet<(u64, Key)>,
+    /// What all versions and superseded items cost, without their bodies.
+    pub(super) row_bytes: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -141,8 +143,8 @@ impl Histories {
         newest_first.take(limit).map(|(_, version)| version.info.clone()).collect()
     }
 
-    pub(super) fn add_version(&mut self, usage: &mut Usage, key: &Key, version: Version) {
-        usage.history += version.cost(key);
+    pub(super) fn add_version(&mut self, key: &Key, version: Version) {
+        self.row_bytes += version.cost(key);
         self.change(key, |history| {
             history.bytes += version.cost(key);
             history.versions.insert(version.info.version, Arc::new(version));
@@ -151,7 +153,6 @@ impl Histories {
 
     pub(super) fn add_superseded(
         &mut self,
-        usage: &mut Usage,
         bodies: &mut Bodies,
         key: &Key,
         id: SupersededId,
@@ -159,8 +160,8 @@ impl Histories {
         size: u64,
     ) {
         let cost = item_cost(key, &id.group, &id.name, &item.meta);
-        usage.history += cost;
-        bodies.recount(usage, item.hash, |body| {
+        self.row_bytes += cost;
+        bodies.recount(item.hash, |body| {
             body.superseded += 1;
             body.size = size;
         });
@@ -170,51 +171,47 @@ impl Histories {
         });
     }
 
-    pub(super) fn remove(&mut self, usage: &mut Usage, bodies: &mut Bodies, key: &Key) {
+    pub(super) fn remove(&mut self, bodies: &mut Bodies, key: &Key) {
         let Some(history) = self.by_key.remove(key) else { return };
         self.by_size.remove(&(history.bytes, key.clone()));
-        usage.history -= history.versions.values().map(|version| version.cost(key)).sum::<u64>();
+        self.row_bytes -= history.versions.values().map(|version| version.cost(key)).sum::<u64>();
         for (id, item) in &history.superseded {
-            release(usage, bodies, key, id, item);
+            self.release(bodies, item_cost(key, &id.group, &id.name, &item.meta), item.hash);
         }
     }
 
     /// `to` must have no history.
-    pub(super) fn rename(&mut self, usage: &mut Usage, from: &Key, to: &Key) {
+    pub(super) fn rename(&mut self, from: &Key, to: &Key) {
         let Some(mut history) = self.by_key.remove(from) else { return };
         self.by_size.remove(&(history.bytes, from.clone()));
         // Every row holds its key.
         let rows = (history.versions.len() + history.superseded.len()) as u64;
         let renamed = |bytes: u64| bytes + rows * cost(to, 0) - rows * cost(from, 0);
-        (usage.history, history.bytes) = (renamed(usage.history), renamed(history.bytes));
+        (self.row_bytes, history.bytes) = (renamed(self.row_bytes), renamed(history.bytes));
         self.change(to, |empty| *empty = history);
     }
 
-    pub(super) fn drop_version(
-        &mut self,
-        usage: &mut Usage,
-        bodies: &mut Bodies,
-        key: &Key,
-        number: u64,
-    ) {
+    pub(super) fn drop_version(&mut self, bodies: &mut Bodies, key: &Key, number: u64) {
         let Some(history) = self.by_key.get(key) else { return };
         let Some(version) = history.versions.get(&number).cloned() else { return };
         let revision = |(_, version): (_, &Arc<Version>)| version.info.revision;
         let older = history.versions.range(..number).next_back().map_or(0, revision);
         let newer = history.versions.range(number + 1..).next().map_or(u64::MAX, revision);
-        let unneeded: Vec<(SupersededId, SupersededItem)> = history
+        let unneeded: Vec<_> = history
             .superseded_after(version.info.revision)
             .take_while(|(id, _)| id.superseded <= newer)
             .filter(|(_, item)| item.revision > older)
-            .map(|(id, item)| (id.clone(), item.clone()))
+            .map(|(id, item)| {
+                (id.clone(), item_cost(key, &id.group, &id.name, &item.meta), item.hash)
+            })
             .collect();
-        usage.history -= version.cost(key);
+        self.row_bytes -= version.cost(key);
         let freed: u64 =
-            unneeded.iter().map(|(id, item)| release(usage, bodies, key, id, item)).sum();
+            unneeded.iter().map(|(_, cost, hash)| self.release(bodies, *cost, *hash)).sum();
         self.change(key, |history| {
             history.bytes -= version.cost(key) + freed;
             history.versions.remove(&number);
-            for (id, _) in &unneeded {
+            for (id, ..) in &unneeded {
                 history.superseded.remove(id);
             }
         });
@@ -231,18 +228,12 @@ impl Histories {
             self.by_size.insert((history.bytes, key.clone()));
         }
     }
-}
 
-/// Returns what the item had added to its record's history.
-fn release(
-    usage: &mut Usage,
-    bodies: &mut Bodies,
-    key: &Key,
-    id: &SupersededId,
-    item: &SupersededItem,
-) -> u64 {
-    let (cost, size) = (item_cost(key, &id.group, &id.name, &item.meta), bodies.size(&item.hash));
-    usage.history -= cost;
-    bodies.recount(usage, item.hash, |body| body.superseded -= 1);
-    cost + size
+    /// Returns what the item had added to its record's history.
+    fn release(&mut self, bodies: &mut Bodies, cost: u64, hash: BodyHash) -> u64 {
+        let size = bodies.size(&hash);
+        self.row_bytes -= cost;
+        bodies.recount(hash, |body| body.superseded -= 1);
+        cost + size
+    }
 }

@@ -59,7 +59,7 @@ impl Loader {
                 if row.keep > 0 {
                     state.histories.by_key.entry(row.key.clone()).or_default().keep = row.keep;
                 }
-                state.usage.current += record_cost(&row.key, &record);
+                state.row_bytes += record_cost(&row.key, &record);
                 state.records.insert(row.key, Arc::new(record));
             }
             Content::Version(row) => {
@@ -69,7 +69,7 @@ impl Loader {
                 record_mut(state, &key)?.version = Some(info.clone());
                 let groups = row.groups.into_iter().map(|group| (group.name, group.number));
                 let version = Version { info, meta, groups: groups.collect() };
-                state.histories.add_version(&mut state.usage, &key, version);
+                state.histories.add_version(&key, version);
             }
             Content::Item(row) => {
                 let hash = BodyHash::parse(&row.hash).ok_or("an item without a hash")?;
@@ -84,8 +84,7 @@ impl Loader {
                     let id = SupersededId { superseded: row.superseded, group, name };
                     let item =
                         SupersededItem { hash, meta: detach(&row.meta), revision: row.revision };
-                    let State { histories, usage, bodies, .. } = state;
-                    histories.add_superseded(usage, bodies, &row.key, id, item, row.size);
+                    state.histories.add_superseded(&mut state.bodies, &row.key, id, item, row.size);
                 }
             }
             Content::Deleted(row) => {
@@ -120,9 +119,8 @@ impl Loader {
         let Loader { mut state, items, bodies, .. } = self;
         for (hash, row) in items {
             let bytes = bodies.get(&hash).ok_or_else(|| format!("body {hash} is missing"))?;
-            let content =
-                state.bodies.hold(&mut state.usage, hash, (&row.name, &row.meta), || bytes.clone());
-            state.usage.current += item_cost(&row.key, &row.group, &row.name, &row.meta);
+            let content = state.bodies.hold(hash, (&row.name, &row.meta), || bytes.clone());
+            state.row_bytes += item_cost(&row.key, &row.group, &row.name, &row.meta);
             let groups = &mut record_mut(&mut state, &row.key)?.groups;
             let group = groups.get_mut(&row.group).ok_or("an item without its group")?;
             group.items.insert(content.name.clone(), Item { content, revision: row.revision });

@@ -46,7 +46,8 @@ pub struct State {
     version: u32,
     /// Empty for none.
     pub preferred_region: String,
-    pub usage: Usage,
+    /// What the records and their current items cost, without their bodies.
+    row_bytes: u64,
     pub members: OrdMap<u64, pb::MemberRow>,
     records: OrdMap<Key, Arc<Record>>,
     pub histories: Histories,
@@ -93,15 +94,16 @@ impl State {
         }
     }
 
+    pub fn usage(&self) -> Usage {
+        let current = self.row_bytes + self.bodies.current_bytes;
+        Usage { current, history: self.histories.row_bytes + self.bodies.history_bytes }
+    }
+
     pub fn fill(&self) -> Fill {
-        let used = self.usage.total();
-        Fill {
-            used,
-            current: self.usage.current,
-            quota: self.quota,
-            memory: used - self.usage.on_disk + BODY_MEMORY * self.bodies.by_hash.len() as u64,
-            memory_quota: self.memory_quota,
-        }
+        let (used, current) = (self.usage().total(), self.usage().current);
+        let memory =
+            used - self.bodies.history_bytes + BODY_MEMORY * self.bodies.by_hash.len() as u64;
+        Fill { used, current, quota: self.quota, memory, memory_quota: self.memory_quota }
     }
 
     /// The record as that version left it, with its current pins. `fetch` supplies the bodies that are not in memory.
@@ -162,6 +164,6 @@ impl State {
     }
 
     fn drop_version(&mut self, key: &Key, version: u64) {
-        self.histories.drop_version(&mut self.usage, &mut self.bodies, key, version);
+        self.histories.drop_version(&mut self.bodies, key, version);
     }
 }

@@ -17,9 +17,9 @@ pub(super) fn fit_quotas(
     exempt: Usage,
     urgency: Urgency,
 ) -> Result<(), Outcome> {
-    let has_grown = state.usage.current > before.usage.current + exempt.current;
+    let has_grown = state.usage().current > before.usage().current + exempt.current;
     if state.version() < 2 {
-        return fit_quota_of_version_1(state, before.usage.total(), has_grown);
+        return fit_quota_of_version_1(state, before.usage().total(), has_grown);
     }
     let limit = |quota: u64, used_before: u64| match urgency {
         Urgency::Vital => u64::MAX,
@@ -29,7 +29,7 @@ pub(super) fn fit_quotas(
     let (quota, before) = (state.quota, before.fill());
     let memory_quota = if state.memory_quota == 0 { u64::MAX } else { state.memory_quota };
     let (disk, memory) = (limit(quota, before.used), limit(memory_quota, before.memory));
-    if state.usage.current <= disk.min(memory) {
+    if state.usage().current <= disk.min(memory) {
         // A quota that was lowered by mistake must not take all history with it.
         shed_history(state, quota.max(before.used), memory_quota.max(before.memory));
     }
@@ -70,8 +70,8 @@ fn fit_quota_of_version_1(
     has_grown: bool,
 ) -> Result<(), Outcome> {
     let allowed = state.quota.max(used_before);
-    let cannot_fit = has_grown && state.usage.current > state.quota;
-    if !cannot_fit && state.usage.total() > allowed {
+    let cannot_fit = has_grown && state.usage().current > state.quota;
+    if !cannot_fit && state.usage().total() > allowed {
         let mut old = Vec::new();
         for (key, history) in &state.histories.by_key {
             for (number, version) in history.versions.iter().rev().skip(1) {
@@ -80,13 +80,13 @@ fn fit_quota_of_version_1(
         }
         old.sort();
         for (_, key, number) in old {
-            if state.usage.total() > allowed && !state.is_pinned(&key, number) {
+            if state.usage().total() > allowed && !state.is_pinned(&key, number) {
                 state.drop_version(&key, number);
             }
         }
     }
-    if has_grown && state.usage.total() > allowed {
-        return Err(refusal(Verdict::OverQuota, state.usage.total(), state.quota));
+    if has_grown && state.usage().total() > allowed {
+        return Err(refusal(Verdict::OverQuota, state.usage().total(), state.quota));
     }
     Ok(())
 }

@@ -8,8 +8,6 @@ pub struct Usage {
     pub current: u64,
     /// What only history holds.
     pub history: u64,
-    /// The part of `history` that is bodies, which are not in memory.
-    pub on_disk: u64,
 }
 
 impl Usage {

@@ -40,7 +40,7 @@ fn a_failing_op_undoes_those_before_it() {
     let before = fixture.state.clone();
     let error = fixture.run([set("a", "2", 5), delete("a"), pin("a", "good", Some(1))]);
     assert_eq!(error, Err(WriteError::Invalid("test/a has no version 1 to pin".into())));
-    assert_eq!((fixture.state.view(), fixture.state.usage), (before.view(), before.usage));
+    assert_eq!((fixture.state.view(), fixture.state.fill()), (before.view(), before.fill()));
     assert_eq!(fixture.versions("a"), [1]);
 }
 
@@ -96,7 +96,7 @@ fn one_change_in_a_large_record_costs_the_same_as_in_a_small_one() {
         let conditions = vec![Condition::Record { key: key("a"), revision: Some(1) }];
         let command = fixture.command(&Txn { conditions, ..txn([edit("a", &puts, &[], 5)]) });
         fixture.apply(&command);
-        (command.encoded_len(), fixture.state.usage.total() - before.usage.total())
+        (command.encoded_len(), fixture.state.usage().total() - before.usage().total())
     };
     assert_eq!(cost(20_000), cost(2));
 }
@@ -248,7 +248,7 @@ fn the_version_only_rises_and_gates_renaming() {
 fn a_full_store_takes_a_longer_key() {
     let mut fixture = Fixture::new(LARGE_QUOTA);
     fixture.run([set("a", "1", 5)]).unwrap();
-    fixture.stamp.quota_bytes = fixture.state.usage.total();
+    fixture.stamp.quota_bytes = fixture.state.usage().total();
     assert!(fixture.run([Op::Rename { key: key("a"), to: key("a longer key") }]).unwrap().changed);
 }
 

@@ -214,7 +214,7 @@ proptest! {
             if txn.check().is_err() {
                 continue;
             }
-            let before = fixture.state.usage;
+            let before = fixture.state.usage();
             let command = fixture.command(&txn);
             let outcome = fixture.apply(&command);
             match (outcome.verdict(), model.after(&txn.ops)) {
@@ -227,7 +227,7 @@ proptest! {
                 }
                 (verdict, _) => panic!("{verdict:?} for {txn:?}"),
             }
-            let usage = fixture.state.usage;
+            let usage = fixture.state.usage();
             prop_assert!(usage.current <= before.current || usage.total() <= quota.max(before.total()));
             if quota < u64::MAX {
                 for (key, Kept { now, versions, .. }) in &mut model.records {

@@ -18,7 +18,7 @@ fn history_is_taken_from_the_record_that_has_the_most() {
     }
     for n in 1..=50 {
         fixture.run([version("c", n), pin("c", "good", Some(1))]).unwrap();
-        assert!(fixture.state.usage.total() <= 12_000);
+        assert!(fixture.state.usage().total() <= 12_000);
     }
     assert_eq!(fixture.versions("q"), [3, 2, 1]);
     assert_eq!(fixture.versions("c"), [50, 49, 48, 47, 46, 45, 1]);
@@ -41,7 +41,7 @@ fn the_last_two_versions_and_pinned_ones_are_never_taken() {
 fn a_full_store_keeps_a_reserve_for_urgent_writes() {
     let mut fixture = Fixture::new(2000);
     fixture.run([version("a", 1)]).unwrap();
-    fixture.stamp.quota_bytes = fixture.state.usage.total();
+    fixture.stamp.quota_bytes = fixture.state.usage().total();
     let mut passes = |urgency, op| fixture.write(&Txn { urgency, ..txn([op]) }).is_ok();
     assert!(!passes(Urgency::Ordinary, filler("b", 1)));
     assert!(passes(Urgency::Ordinary, version("a", 2)), "it adds only to history");
