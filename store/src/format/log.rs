@@ -43,7 +43,8 @@ pub enum Payload {
 }
 
 /// A command, with the leader's stamp: the times and settings that applying it may use.
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Message, derive_more::Display)]
+#[display("a command of {} bytes", command.len())]
 pub struct Proposal {
     #[prost(uint64, tag = "1")]
     pub time_ms: u64,
@@ -118,6 +119,13 @@ pub struct MemberInfo {
     /// The member is promoted only on request.
     #[prost(bool, tag = "5")]
     pub learner: bool,
+}
+
+impl MemberInfo {
+    /// Raft keeps a member's id as its key, and not in the value.
+    pub fn keyed(self) -> (u64, MemberInfo) {
+        (self.id, MemberInfo { id: 0, ..self })
+    }
 }
 
 /// What is fixed when a cluster forms. It never changes.

@@ -2,7 +2,7 @@
 //!
 //! The checks come before Raft sees a request, so a refused request has certainly had no effect.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use prometheus::IntGauge;
@@ -18,7 +18,6 @@ const TICK: Duration = Duration::from_millis(200);
 
 pub struct DiskGuard {
     pub config: Arc<Config>,
-    pub path: PathBuf,
     pub machine: Arc<StateMachine>,
     pub leader: Arc<LeaderWatch>,
     /// The size of what the leader last sent or offered, if that did not fit.
@@ -84,7 +83,7 @@ impl DiskGuard {
         if self.machine.log.bytes(0..applied) <= self.config.log_limit() / 2 * 3 {
             return Ok(());
         }
-        let checkpoint_bytes = self.machine.state().usage.total();
+        let checkpoint_bytes = self.machine.state().usage().total();
         if !self.machine.space().has_space(checkpoint_bytes) {
             self.stall(checkpoint_bytes);
         }
@@ -92,7 +91,7 @@ impl DiskGuard {
     }
 
     pub fn disk_full(&self) -> Refusal {
-        let (name, path) = (&self.config.name, &self.path);
+        let (name, path) = (&self.config.name, &self.machine.disk.path);
         let advice = "make room there; writes resume by themselves";
         let detail = format!("the disk of member {name:?} is full ({path:?}): {advice}");
         Refusal::new(Reason::DiskFull, detail)
@@ -100,7 +99,7 @@ impl DiskGuard {
 
     pub fn log_full(&self) -> Refusal {
         let name = &self.config.name;
-        let detail = match self.machine.space().has_space(self.machine.state().usage.total()) {
+        let detail = match self.machine.space().has_space(self.machine.state().usage().total()) {
             true => format!("member {name:?} is busy with earlier writes: try again"),
             false => format!(
                 "the disk of member {name:?} has no room for a checkpoint: make room, or delete something"

@@ -11,7 +11,7 @@ use std::{
 };
 
 use chancery_net::Port;
-use futures_util::TryFutureExt;
+use futures_util::{TryFutureExt, future::join_all};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tonic::{
@@ -29,7 +29,7 @@ use super::{
     limits::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES},
 };
 use crate::{
-    Clock, Config, Keys,
+    Clock, Config,
     format::{self as pb, CALL_PATH, Call, NEWEST_VERSION, Reason, Reply, WIRE_FORMAT},
 };
 
@@ -104,7 +104,7 @@ impl Peers {
             version: 1.into(),
             from: (id, config.advertise.clone()),
             process: (fastrand::u64(..), Instant::now()),
-            keys: Keys::or_none(config.keys.as_ref()).list(),
+            keys: config.keys.clone().unwrap_or_default().list(),
             clock,
             port: config.port.clone(),
             channels: Mutex::default(),
@@ -156,7 +156,7 @@ impl Peers {
 
     /// Asks a member for its status, and notes what its clock shows.
     pub async fn probe(&self, member: &pb::MemberInfo) -> Result<pb::Status, CallError> {
-        let (sent, call) = (Instant::now(), Call::Status(pb::Empty {}));
+        let (sent, call) = (Instant::now(), Call::Status(()));
         let Reply::Status(status) = self.call(member, Lane::Control, call, PROBE_DEADLINE).await?
         else {
             return Err(CallError::unexpected());
@@ -165,6 +165,13 @@ impl Peers {
             self.clock.note(member.id, time_ms, sent + sent.elapsed() / 2);
         }
         Ok(status)
+    }
+
+    pub async fn probe_all(
+        &self,
+        members: &[pb::MemberInfo],
+    ) -> Vec<Result<pb::Status, CallError>> {
+        join_all(members.iter().map(|member| self.probe(member))).await
     }
 
     async fn call_at(
@@ -212,29 +219,28 @@ impl Peers {
             )
         };
         let response = tokio::time::timeout(within, exchange).await;
-        let response: tonic::Response<pb::Response> = response
-            .map_err(|_| CallError::Lost(about(&format!("no answer within {within:.1?}"))))??;
-        self.book.lock().note_disk(to.id, response.get_ref().disk_full);
-        match response.into_inner() {
-            pb::Response { format, .. } if format > WIRE_FORMAT => Err(CallError::Lost(about(
-                &format!("it speaks format {format}, and this release up to {WIRE_FORMAT}"),
-            ))),
-            pb::Response { reply: Some(Reply::Refused(refusal)), .. } => {
-                let is_for_operator =
-                    matches!(refusal.reason(), Reason::Denied | Reason::DiskFull | Reason::LogFull);
-                let detail =
-                    if is_for_operator { refusal.detail.clone() } else { about(&refusal.detail) };
-                Err(CallError::Refused(refusal.reason(), detail))
-            }
-            pb::Response { reply, newest_version, steady_ms, .. } => {
-                // The reply to a hello or a join may come from another cluster.
-                if !matches!(reply, Some(Reply::Hello(_))) {
-                    self.clock.advance(steady_ms);
-                }
-                self.book.lock().note_version(to.id, newest_version);
-                reply.ok_or_else(CallError::unexpected)
-            }
+        let late = |_| CallError::Lost(about(&format!("no answer within {within:.1?}")));
+        let pb::Response { format, reply, disk_full, newest_version, steady_ms } =
+            response.map_err(late)??.into_inner();
+        self.book.lock().note_disk(to.id, disk_full);
+        if format > WIRE_FORMAT {
+            let why = format!("it speaks format {format}, and this release up to {WIRE_FORMAT}");
+            return Err(CallError::Lost(about(&why)));
         }
+        match reply {
+            Some(Reply::Refused(refusal)) => {
+                return Err(match refusal.reason() {
+                    // These details are written for the operator.
+                    Reason::Denied | Reason::DiskFull | Reason::LogFull => refusal.into(),
+                    reason => CallError::Refused(reason, about(&refusal.detail)),
+                });
+            }
+            // The reply to a hello or a join may come from another cluster.
+            Some(Reply::Hello(_)) => {}
+            _ => self.clock.advance(steady_ms),
+        }
+        self.book.lock().note_version(to.id, newest_version);
+        reply.ok_or_else(CallError::unexpected)
     }
 
     /// Makes the next call connect afresh. Calls under way go on.

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::{
     State,
     bodies::detach,
-    history::{SupersededId, SupersededItem, Version},
+    history::{SupersededId, Version},
     usage::{Usage, item_cost, record_cost},
 };
 use crate::{
@@ -38,36 +38,25 @@ pub(super) fn invalid(detail: impl Into<String>) -> Outcome {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(before: &'a State, supplied: HashMap<BodyHash, Bytes>, time_ms: u64) -> Draft<'a> {
-        let (state, revision) = (before.clone(), before.revision + 1);
-        Draft {
-            before,
-            supplied,
-            time_ms,
-            revision,
-            state,
-            versions: Vec::new(),
-            exempt: Usage::default(),
-        }
-    }
-
-    /// After an error the draft is half done, and must be dropped.
-    pub fn run(&mut self, op: &pb::Op) -> Result<(), Outcome> {
-        let key = Key::from(&op.key);
-        match &op.change {
-            Some(pb::Change::Edit(edit)) => self.edit(&key, edit),
-            Some(pb::Change::Pin(pin)) => self.pin(&key, pin),
-            Some(pb::Change::Delete(_)) => {
-                self.delete(&key);
-                Ok(())
+    /// Runs the transaction's ops on a copy of the state.
+    pub fn run(
+        before: &'a State,
+        supplied: HashMap<BodyHash, Bytes>,
+        txn: &pb::Txn,
+    ) -> Result<Draft<'a>, Outcome> {
+        let (state, revision, time_ms) = (before.clone(), before.revision + 1, txn.time_ms);
+        let (versions, exempt) = (Vec::new(), Usage::default());
+        let mut draft = Draft { before, supplied, time_ms, revision, state, versions, exempt };
+        for pb::Op { key, change } in &txn.ops {
+            match change.as_ref().ok_or_else(|| invalid("an op of an unknown kind"))? {
+                pb::Change::Edit(edit) => draft.edit(key, edit)?,
+                pb::Change::Pin(pin) => draft.pin(key, pin)?,
+                pb::Change::Delete(()) => draft.delete(key),
+                pb::Change::Note(entry) => draft.note(key, entry),
+                pb::Change::Rename(to) => draft.rename(key, to)?,
             }
-            Some(pb::Change::Note(entry)) => {
-                self.note(&key, entry);
-                Ok(())
-            }
-            Some(pb::Change::Rename(to)) => self.rename(&key, &to.into()),
-            None => Err(invalid("an op of an unknown kind")),
         }
+        Ok(draft)
     }
 
     fn edit(&mut self, key: &Key, edit: &pb::Edit) -> Result<(), Outcome> {
@@ -96,18 +85,15 @@ impl<'a> Draft<'a> {
     fn put(&mut self, key: &Key, record: &mut Record, put: &pb::Put) -> Result<bool, Outcome> {
         let hash =
             BodyHash::parse(&put.hash).ok_or_else(|| invalid("a body's hash is not 32 bytes"))?;
-        if record
-            .item(&put.group, &put.name)
-            .is_some_and(|item| item.hash == hash && item.meta == put.meta)
-        {
+        let current = record.item(&put.group, &put.name);
+        if current.is_some_and(|item| item.hash == hash && item.meta == put.meta) {
             return Ok(false);
         }
         let (shared, supplied) = (self.before.bodies.in_memory(&hash), self.supplied.get(&hash));
         let bytes = shared.or(supplied).ok_or(Verdict::MissingBody)?;
         let own = || if shared.is_some() { bytes.clone() } else { detach(bytes) };
-        let content =
-            self.state.bodies.hold(&mut self.state.usage, hash, (&put.name, &put.meta), own);
-        self.state.usage.current += item_cost(key, &put.group, &put.name, &put.meta);
+        let content = self.state.bodies.hold(hash, (&put.name, &put.meta), own);
+        self.state.row_bytes += item_cost(key, &put.group, &put.name, &put.meta);
 
         let name = content.name.clone();
         let group = record.groups.entry(put.group.clone()).or_default();
@@ -142,13 +128,11 @@ impl<'a> Draft<'a> {
         if latest.is_some_and(|version| version.revision >= old.revision) {
             let id =
                 SupersededId { superseded: self.revision, group: group.into(), name: name.clone() };
-            let item =
-                SupersededItem { hash: old.hash, meta: old.meta.clone(), revision: old.revision };
-            let State { histories, usage, bodies, .. } = &mut self.state;
-            histories.add_superseded(usage, bodies, key, id, item, old.body.len() as u64);
+            let State { histories, bodies, .. } = &mut self.state;
+            histories.add_superseded(bodies, key, id, old.into(), old.body.len() as u64);
         }
-        self.state.usage.current -= item_cost(key, group, &name, &old.meta);
-        self.state.bodies.recount(&mut self.state.usage, old.hash, |body| body.current -= 1);
+        self.state.row_bytes -= item_cost(key, group, &name, &old.meta);
+        self.state.bodies.recount(old.hash, |body| body.current -= 1);
     }
 
     fn make_version(&mut self, key: &Key, record: &mut Record, new: &pb::NewVersion) {
@@ -165,24 +149,24 @@ impl<'a> Draft<'a> {
         let groups =
             record.groups.iter().map(|(name, group)| (name.clone(), group.revision)).collect();
         let added = Version { info, meta: record.meta.clone(), groups };
-        self.state.histories.add_version(&mut self.state.usage, key, added);
+        self.state.histories.add_version(key, added);
         self.state.histories.by_key.entry(key.clone()).or_default().keep = new.keep;
-        self.versions.push(pb::MadeVersion { key: key.into(), version });
+        self.versions.push(pb::MadeVersion { key: key.clone(), version });
     }
 
     fn note(&mut self, key: &Key, entry: &pb::NewVersion) {
         if self.state.revision != self.revision {
             return;
         }
-        let (before, mut record) = (self.state.usage, self.record_or_new(key));
+        let (before, mut record) = (self.state.usage(), self.record_or_new(key));
         self.make_version(key, &mut record, entry);
         self.save(key, record);
         self.exempt_since(before);
     }
 
     fn exempt_since(&mut self, before: Usage) {
-        self.exempt.current += self.state.usage.current.saturating_sub(before.current);
-        self.exempt.history += self.state.usage.history.saturating_sub(before.history);
+        self.exempt.current += self.state.usage().current.saturating_sub(before.current);
+        self.exempt.history += self.state.usage().history.saturating_sub(before.history);
     }
 
     fn record_or_new(&self, key: &Key) -> Record {
@@ -191,13 +175,9 @@ impl<'a> Draft<'a> {
     }
 
     fn pin(&mut self, key: &Key, pin: &pb::Pin) -> Result<(), Outcome> {
+        let history = self.state.histories.by_key.get(key);
         if let Some(version) = pin.version
-            && !self
-                .state
-                .histories
-                .by_key
-                .get(key)
-                .is_some_and(|history| history.versions.contains_key(&version))
+            && !history.is_some_and(|history| history.versions.contains_key(&version))
         {
             return Err(invalid(format!("{key} has no version {version} to pin")));
         }
@@ -220,9 +200,9 @@ impl<'a> Draft<'a> {
     fn save(&mut self, key: &Key, mut record: Record) {
         record.revision = self.revision;
         self.state.revision = self.revision;
-        self.state.usage.current += record_cost(key, &record);
+        self.state.row_bytes += record_cost(key, &record);
         match self.state.records.insert(key.clone(), Arc::new(record)) {
-            Some(old) => self.state.usage.current -= record_cost(key, &old),
+            Some(old) => self.state.row_bytes -= record_cost(key, &old),
             None => self.forget_deletion(key),
         }
     }
@@ -230,13 +210,13 @@ impl<'a> Draft<'a> {
     fn delete(&mut self, key: &Key) {
         let Some(record) = self.state.records.remove(key) else { return };
         self.state.revision = self.revision;
-        self.state.usage.current -= record_cost(key, &record);
+        self.state.row_bytes -= record_cost(key, &record);
         for (group_name, group) in &record.groups {
             for (name, item) in &group.items {
                 self.supersede(key, None, group_name, name.clone(), item);
             }
         }
-        self.state.histories.remove(&mut self.state.usage, &mut self.state.bodies, key);
+        self.state.histories.remove(&mut self.state.bodies, key);
         self.remember_deletion(key);
     }
 
@@ -246,15 +226,15 @@ impl<'a> Draft<'a> {
         }
         let Some(record) = self.state.records.remove(from) else { return Ok(()) };
         self.delete(to);
-        let before = self.state.usage;
-        self.state.usage.current -= record_cost(from, &record);
+        let before = self.state.usage();
+        self.state.row_bytes -= record_cost(from, &record);
         for (group_name, group) in &record.groups {
             for (name, item) in &group.items {
-                self.state.usage.current += item_cost(to, group_name, name, &item.meta);
-                self.state.usage.current -= item_cost(from, group_name, name, &item.meta);
+                self.state.row_bytes += item_cost(to, group_name, name, &item.meta);
+                self.state.row_bytes -= item_cost(from, group_name, name, &item.meta);
             }
         }
-        self.state.histories.rename(&mut self.state.usage, from, to);
+        self.state.histories.rename(from, to);
         self.save(to, Record::clone(&record));
         self.remember_deletion(from);
         self.exempt_since(before);
