@@ -8,6 +8,8 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
+use percent_encoding::percent_decode_str;
+
 use super::matcher::{KeyMatch, Match, Path, TextMatch};
 use super::pattern::Pattern;
 use super::proxy::VirtualHost;
@@ -147,7 +149,7 @@ fn has_separators(pattern: &str) -> KeyMatch {
 
 /// Matches `path` in any case, with any characters escaped and slashes repeated, followed by `rest`.
 fn any_spelling_of_path(path: &str, rest: &str) -> Path {
-    let mut bytes = percent_decode(path);
+    let mut bytes: Vec<u8> = percent_decode_str(path).collect();
     let rest = if bytes.len() > MAX_PATH_BYTES { ".*" } else { rest };
     bytes.truncate(MAX_PATH_BYTES);
     bytes.dedup_by(|a, b| *a == b'/' && *b == b'/');
@@ -163,17 +165,6 @@ fn any_spelling_of_path(path: &str, rest: &str) -> Path {
         };
     }
     regex(text + rest)
-}
-
-fn percent_decode(path: &str) -> Vec<u8> {
-    let mut parts = path.split('%');
-    let mut bytes = Vec::from(parts.next().unwrap_or_default());
-    for part in parts {
-        let byte = part.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok());
-        bytes.push(byte.unwrap_or(b'%'));
-        bytes.extend(part.bytes().skip(if byte.is_some() { 2 } else { 0 }));
-    }
-    bytes
 }
 
 #[cfg(test)]
@@ -230,7 +221,7 @@ mod tests {
 
     /// Decodes, drops parameters, merges slashes, resolves dots and ignores case.
     fn as_a_lenient_backend_reads(path: &str) -> Vec<String> {
-        let text = String::from_utf8(percent_decode(path)).unwrap().to_ascii_lowercase();
+        let text = percent_decode_str(path).decode_utf8().unwrap().to_ascii_lowercase();
         let mut kept = Vec::new();
         for segment in text.split(['/', '\\']).filter_map(|segment| segment.split(';').next()) {
             match segment {
