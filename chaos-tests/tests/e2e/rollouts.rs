@@ -129,8 +129,8 @@ async fn bad_versions_stop_at_the_canary(flavor: Flavor) {
         let output = cluster.cli(apply).arg(file).run().await.expect_code(1);
         let rollout = ended(cluster.rest()).await;
         assert_eq!(
-            (rollout.state, rollout.cause.as_deref()),
-            (RolloutState::Reverted, Some(cause)),
+            (rollout.state.clone(), rollout.cause.as_deref()),
+            (RolloutState::Reverted.into(), Some(cause)),
             "{rollout:#?}"
         );
         assert_eq!((rollout.wave, rollout.waves[0].proxies), (1, Some(1)), "{rollout:#?}");

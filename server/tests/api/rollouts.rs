@@ -160,7 +160,7 @@ async fn every_write_during_a_rollout_has_its_result() {
     for (n, (write, undoes)) in (10..).zip(endings) {
         let reply: SnapshotWritten = write.parse().await;
         let rollout = current(&api).await;
-        assert_eq!((rollout.state, reply.staged), (RolloutState::Aborted.into(), None));
+        assert_eq!((rollout.state.clone(), reply.staged), (RolloutState::Aborted.into(), None));
         assert_eq!(rollout.undo_version == Some(reply.version), undoes, "{rollout:?}");
         api.put(STAGED, variant(n)).expect(200).await;
     }
