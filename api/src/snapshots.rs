@@ -1,6 +1,6 @@
 //! Snapshots and their versions.
 
-use chancery_proto::Diff;
+use chancery_proto::{Diff, ResourcePatch};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
@@ -56,6 +56,22 @@ pub struct Snapshot {
     pub name: String,
     #[serde(flatten)]
     pub version: Version,
+    /// Other snapshots build on it, and no proxy is served from it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub layer: bool,
+    /// The names and patterns of its layers, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<String>,
+    /// For a layer: the prefixes of the limited tokens that may list it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared_with: Vec<String>,
+    /// Each has a `target`, and `merge` or `json`. Sensitive values read `[redacted]`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<Object>)]
+    pub patches: Vec<ResourcePatch>,
+    /// With `resolved`, for the current version: where each resource comes from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origins: Option<Vec<Origin>>,
     /// Clusters that are defined in the proxies' bootstrap.
     pub external_clusters: Vec<String>,
     /// For the current version of a compiled snapshot: the objects that made it, as `KIND/NAMESPACE/NAME`.
@@ -68,8 +84,75 @@ pub struct Snapshot {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Origin {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub name: String,
+    /// The layer that holds the resource, or the snapshot itself.
+    pub from: String,
+    /// Those whose patches changed it, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub patched_by: Vec<String>,
+    /// For a route table: the teams' layers whose virtual hosts joined it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts_from: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct SnapshotReadParams {
+    /// Answer from this replica's copy, without a quorum.
+    pub stale: bool,
+    /// Show sensitive values. Needs an admin token.
+    pub reveal: bool,
+    /// Give what is served, with layers and patches applied, instead of what was written.
+    pub resolved: bool,
+}
+
+/// A file that a request's body was joined from. As text it is `LINE:NAME`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct FileStart {
+    /// The line of the body at which it starts.
+    pub line: u32,
+    pub name: String,
+}
+
+impl TryFrom<String> for FileStart {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<FileStart, &'static str> {
+        let parts = text.split_once(':').filter(|(_, name)| (1..=256).contains(&name.len()));
+        let start = parts.and_then(|(line, name)| {
+            Some(FileStart { line: line.parse().ok()?, name: name.to_owned() })
+        });
+        start.ok_or("expected LINE:NAME, with a name of up to 256 bytes")
+    }
+}
+
+impl From<FileStart> for String {
+    fn from(FileStart { line, name }: FileStart) -> String {
+        format!("{line}:{name}")
+    }
+}
+
+/// A snapshot that uses a layer which was written.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct LayerUser {
+    pub name: String,
+    pub version: u64,
+    /// Whether its proxies get something new.
+    pub changed: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SnapshotSummary {
     pub name: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub layer: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<String>,
     #[serde(flatten)]
     pub version: ListedVersion,
     /// How many resources it has.
@@ -131,6 +214,9 @@ pub struct SnapshotWriteParams {
     pub author: String,
     /// A cluster that is defined in the proxies' bootstrap, so that naming it is no error. May be repeated.
     pub external_cluster: Vec<String>,
+    /// `LINE:NAME`: the file that starts at this line of the body. A layer keeps it for later errors. May be repeated.
+    #[param(value_type = Option<Vec<String>>)]
+    pub file: Vec<FileStart>,
     /// Wait this long (`500ms`, `30s`, `2m`; at most 10 minutes) for proxies to accept or reject the version.
     #[param(value_type = Option<String>)]
     pub wait: Option<Wait>,
@@ -189,6 +275,9 @@ pub struct SnapshotWritten {
     /// In a dry run: how many proxies get this snapshot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proxies: Option<usize>,
+    /// For a layer: the snapshots that use it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshots: Option<Vec<LayerUser>>,
     /// Present with `wait`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery: Option<Delivery>,
@@ -204,7 +293,7 @@ pub struct SnapshotWritten {
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct SnapshotDeleteParams {
-    /// Delete it although proxies get it.
+    /// Delete it although proxies get it, or a pattern matches the layer.
     pub force: bool,
     /// Keep nothing to undelete. This also works on a snapshot that is deleted already.
     pub purge: bool,

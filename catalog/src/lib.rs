@@ -11,6 +11,7 @@
 //! | `model` | Errors, requests, outcomes, and the stored forms that several kinds read |
 //! | `transaction` | The [`Runner`]: admission, queueing, retries, idempotency, the freeze and the audit entry |
 //! | `versions` | Plans a new version of a snapshot |
+//! | `layers` | Composes snapshots from layers, and plans the versions of all that a write concerns |
 //! | [`snapshots`], [`tokens`] ... | One folder and one type for each kind of record |
 //! | `catalog` | The [`Catalog`], which hands out those types |
 
@@ -20,6 +21,7 @@ pub mod deleted;
 pub mod descriptors;
 pub mod endpoints;
 pub mod freeze;
+mod layers;
 pub mod manifests;
 mod model;
 pub mod rejections;
@@ -37,6 +39,6 @@ pub use self::model::names::check_name;
 pub use self::model::token::Scope;
 pub use self::model::{
     Caller, Conditions, Consistency, Error, Intent, Outcome, Page, Settings, Subject, Tags,
-    WriteOptions, feature, is_protected, layout,
+    WriteOptions, feature, is_protected, layout, snapshot,
 };
 pub use self::transaction::{Runner, quota};

@@ -1,13 +1,13 @@
 //! Keeps a snapshot's secrets out of the errors that its proxies report.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use chancery_proto::Secrets;
 use chancery_store::View;
 use parking_lot::Mutex;
 
-use crate::model::{Error, layout, rollouts};
+use crate::model::{Error, layout, rollouts, snapshot};
 use crate::transaction::Runner;
 
 /// Finding the secrets means decoding a snapshot, and a client that waits for delivery asks every second.
@@ -53,17 +53,38 @@ impl Scrubber {
     }
 
     fn secrets(&self, view: &View, snapshot: &str) -> Option<Arc<Secrets>> {
-        let record = view.records.get(&layout::snapshot_key(snapshot))?;
-        let is_it =
-            |cached: &&(String, u64, _)| cached.0 == snapshot && cached.1 == record.revision;
+        let record = snapshot::current(view, snapshot)?;
+        // The errors that are reported for a layer come from the proxies of any snapshot that has layers.
+        let is_layer = layout::meta(&record).is_layer;
+        let revision = view
+            .records
+            .get(&layout::layers_key())
+            .filter(|_| is_layer)
+            .unwrap_or(&record)
+            .revision;
+        let is_it = |cached: &&(String, u64, _)| cached.0 == snapshot && cached.1 == revision;
         if let Some((.., secrets)) = self.recent.lock().iter().find(is_it) {
             return Some(Arc::clone(secrets));
         }
-        let mut served = layout::resources(record);
-        served.extend(rollouts::last_good(view, snapshot).into_iter().flatten());
+        let mut names = vec![snapshot.to_owned()];
+        names.extend(layout::meta(&record).link.map(|link| link.stack));
+        if is_layer {
+            let layered =
+                snapshot::all(view, None).filter(|(_, own)| layout::meta(own).link.is_some());
+            names.extend(layered.chain(snapshot::stacks(view)).map(|(name, _)| name.to_owned()));
+        }
+        let (mut served, mut seen) = (Vec::new(), HashSet::new());
+        for name in &names {
+            let own = snapshot::existing(view, name)
+                .map(|own| layout::resources(own))
+                .unwrap_or_default();
+            let both_sides =
+                own.into_iter().chain(rollouts::last_good(view, name).into_iter().flatten());
+            served.extend(both_sides.filter(|resource| seen.insert(resource.body.as_ptr())));
+        }
         let secrets = Arc::new(self.runner.schema(view).secrets(&served));
         let mut recent = self.recent.lock();
-        recent.push_front((snapshot.to_owned(), record.revision, secrets.clone()));
+        recent.push_front((snapshot.to_owned(), revision, secrets.clone()));
         recent.truncate(KEPT);
         Some(secrets)
     }

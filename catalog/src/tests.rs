@@ -61,7 +61,16 @@ impl Model {
     fn plan(&self, plan: impl FnOnce(&Planner<'_>) -> Result<Plan, Error>) -> Result<Plan, Error> {
         let Model { ref view, now_ms, ref options } = *self;
         let (schema, settings) = (&Schema::builtin(), Settings::default());
-        plan(&Planner { view, schema, settings, now_ms, steady_ms: now_ms, name: "web", options })
+        plan(&Planner {
+            view,
+            schema,
+            settings,
+            now_ms,
+            steady_ms: now_ms,
+            name: "web",
+            options,
+            shared: None,
+        })
     }
 
     fn plan_put(&self, text: &str) -> Result<Plan, Error> {
@@ -159,7 +168,7 @@ fn metadata_survives_storage() {
     let item = Item::new("name".into(), "b".into(), meta, 1);
     assert_eq!(layout::resource(Kind::VirtualHost, "v", &item), resource);
     let reference = &resource.references[0];
-    assert_eq!(layout::drained(&layout::drain_name(reference)).as_ref(), Some(reference));
+    assert_eq!(layout::reference(&layout::qualified_name(reference)).as_ref(), Some(reference));
 }
 
 #[test]
@@ -226,7 +235,7 @@ fn guards_stop_every_kind_of_write_until_forced() {
         let plans = [
             model.plan_put(&file(&clusters(1))),
             model.plan_patch("remove: [{type: listener, name: in}]"),
-            model.plan(|planner| planner.rollback(2, &without_listener)),
+            model.plan(|planner| planner.rollback(&without_listener)),
         ];
         assert_eq!(plans.map(|plan| matches!(plan, Err(Error::Guard(_)))), [!force; 3]);
     }
@@ -406,5 +415,5 @@ fn a_certificate_that_expired_in_the_store_stops_only_its_return() {
     assert!(is_warned(model.plan_patch(&file(&[cluster("a", 1)]))));
     model.put(&[cluster("a", 1)]);
     assert!(refusal(model.plan_put(&file(&[whole]))).contains("certificate expired"));
-    assert!(is_warned(model.plan(|planner| planner.rollback(1, &with_certificate))));
+    assert!(is_warned(model.plan(|planner| planner.rollback(&with_certificate))));
 }

@@ -75,6 +75,29 @@ impl Diff {
     pub fn is_empty(&self) -> bool {
         self.changes.is_empty()
     }
+
+    /// Adds the changes of another snapshot. One that both have is listed once.
+    pub fn merge(&mut self, other: Diff) {
+        self.changes.extend(other.changes);
+        self.changes.sort_by_cached_key(|change| {
+            (
+                Kind::from_label(&change.kind),
+                change.name.clone(),
+                serde_json::json!(change).to_string(),
+            )
+        });
+        self.changes.dedup();
+        self.omitted += other.omitted + self.changes.len().saturating_sub(MAX_CHANGES);
+        self.changes.truncate(MAX_CHANGES);
+        for (own, others) in [
+            (&mut self.draining_listeners, other.draining_listeners),
+            (&mut self.rebound_listeners, other.rebound_listeners),
+        ] {
+            own.extend(others);
+            own.sort();
+            own.dedup();
+        }
+    }
 }
 
 /// Unless `reveal` is set, a changed secret is shown as placeholders.

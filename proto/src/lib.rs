@@ -12,7 +12,7 @@
 //! | `read` | A tree to a typed message, with field rules checked |
 //! | `redact`, `certificate` | Secrets and certificates within messages |
 //! | `document` | Whole files to resources, checked as a set |
-//! | `assignment`, `diff` | Live endpoints, and comparing resources |
+//! | `assignment`, `diff`, `patch` | Live endpoints, and comparing and patching resources |
 
 mod assignment;
 mod builtin;
@@ -24,6 +24,7 @@ mod encoded;
 mod hash;
 mod message;
 mod name;
+mod patch;
 mod private_key;
 mod problem;
 mod read;
@@ -37,7 +38,10 @@ mod wire;
 pub use assignment::empty_assignment;
 pub use certificate::{authorities_fault, certificate_fault};
 pub use diff::{Action, Change, Diff, FieldChange};
-pub use document::{Document, FILES_CLUSTER, MAX_RESOURCES, Patch, Source, Update, XDS_CLUSTER};
+pub use document::{
+    Document, FILES_CLUSTER, Layering, LayeringPlaces, MAX_RESOURCES, Patch, Place, ResourcePatch,
+    Source, Update, Written, XDS_CLUSTER, matches_pattern,
+};
 pub use encoded::{
     Host, as_served, for_grpc, has_expiry, hosts, prefers_own_region, regions, with_region_first,
 };

@@ -105,3 +105,9 @@ pub struct Resource {
     /// Other names by which a proxy may ask for it: `<route configuration>/<domain>` for a virtual host.
     pub aliases: Vec<String>,
 }
+
+impl Resource {
+    pub fn reference(&self) -> Reference {
+        Reference { kind: self.kind, name: self.name.clone() }
+    }
+}

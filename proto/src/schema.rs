@@ -9,14 +9,14 @@ use serde_json::Value as Json;
 
 use crate::descriptor::{MessageType, Pool};
 use crate::diff::{Diff, diff};
-use crate::document::{Document, Patch, Source, Update};
+use crate::document::{Document, Patch, ResourcePatch, Source, Update, Written};
 use crate::message::{decode, decode_resource, resource_to_json, to_canonical_json, undecodable};
 use crate::problem::{Class, Problems, Report, Subject, quote};
 use crate::read::Context;
 use crate::redact::Secrets;
-use crate::resource::{Kind, Resource};
+use crate::resource::{Kind, Reference, Resource};
 use crate::text::parse_one;
-use crate::{assignment, builtin, document, redact};
+use crate::{assignment, builtin, document, patch, redact};
 
 /// The message types that configuration may use. Cheap to clone.
 #[derive(Clone)]
@@ -98,9 +98,61 @@ impl Schema {
         external_clusters: &[String],
         input: Option<&Document>,
     ) -> Result<Vec<String>, Problems> {
+        self.check_part(resources, external_clusters, input, &|_| false)
+    }
+
+    /// [`Schema::check`] for a part of what is served. A reference that `is_elsewhere` is not missing.
+    pub fn check_part(
+        &self,
+        resources: &[Resource],
+        external_clusters: &[String],
+        input: Option<&Document>,
+        is_elsewhere: &dyn Fn(&Reference) -> bool,
+    ) -> Result<Vec<String>, Problems> {
         let mut report = Report::default();
-        document::check_snapshot(&self.0, resources, external_clusters, input, &mut report);
+        document::check_snapshot(
+            &self.0,
+            resources,
+            external_clusters,
+            input,
+            is_elsewhere,
+            &mut report,
+        );
         report.finish()
+    }
+
+    /// Tells `document` where a resource of a composed snapshot was written, for [`Schema::check`] to name the place.
+    pub fn locate(
+        &self,
+        document: &mut Document,
+        resource: &Resource,
+        written: Written<'_>,
+        whose: &str,
+    ) {
+        document::locate(&self.0, document, resource, written, whose)
+    }
+
+    /// Applies a patch, whatever its target, and checks the result. The problems have no position.
+    pub fn patch(&self, resource: &Resource, patch: &ResourcePatch) -> Result<Resource, Problems> {
+        patch::apply(&self.0, resource, patch)
+    }
+
+    /// Replaces one field, and checks the result.
+    pub fn with_field(
+        &self,
+        resource: &Resource,
+        field: &str,
+        value: Json,
+    ) -> Result<Resource, Problems> {
+        patch::edit(&self.0, resource, |json| {
+            json[field] = value;
+            Ok(())
+        })
+    }
+
+    /// A patch without its sensitive values.
+    pub fn redact_patch(&self, patch: &ResourcePatch) -> ResourcePatch {
+        patch::redact(&self.0, patch)
     }
 
     /// Reports each inline certificate that is out of date or does not match its key. If `stored` has the same

@@ -31,7 +31,8 @@ use crate::rollouts::{
 };
 use crate::snapshots::{
     DeletedSnapshotList, DiffParams, Rollback, Snapshot, SnapshotDeleteParams, SnapshotDeleted,
-    SnapshotList, SnapshotWriteParams, SnapshotWritten, VersionDiff, VersionList,
+    SnapshotList, SnapshotReadParams, SnapshotWriteParams, SnapshotWritten, VersionDiff,
+    VersionList,
 };
 use crate::tokens::{Identity, NewToken, TokenCreated, TokenList, TokenWriteParams};
 
@@ -51,6 +52,11 @@ pub fn list_deleted_snapshots(params: &ListParams) -> Request<DeletedSnapshotLis
     get(&["deleted-snapshots"], params)
 }
 
+/// The snapshots that use a layer.
+pub fn list_users(layer: &str, params: &ListParams) -> Request<SnapshotList> {
+    get(&["snapshots", layer, "users"], params)
+}
+
 pub fn list_versions(name: &str, params: &ListParams) -> Request<VersionList> {
     get(&["snapshots", name, "versions"], params)
 }
@@ -59,7 +65,7 @@ pub fn list_versions(name: &str, params: &ListParams) -> Request<VersionList> {
 pub fn get_snapshot(
     name: &str,
     version: Option<u64>,
-    params: &DocumentParams,
+    params: &SnapshotReadParams,
 ) -> Request<Snapshot> {
     match version {
         None => get(&["snapshots", name], params),

@@ -5,7 +5,6 @@
 
 mod plan;
 
-use std::future::ready;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -52,11 +51,17 @@ impl Deletions {
         let event = Event::new(action, &subject);
         let write =
             Write::begin(&self.runner, subject, event, &conditions, request, &Bytes::new()).await?;
-        write
-            .commit(|view| {
-                ready(plan::delete(&view, name, &conditions, deletion, self.runner.store.clock()))
+        let is_layered = snapshot::existing(&self.runner.store.view(), name)
+            .is_ok_and(|record| snapshot::is_layered(record));
+        let author = conditions.caller.name().unwrap_or_default().to_owned();
+        let options =
+            WriteOptions { conditions, author, force: deletion.force, ..WriteOptions::default() };
+        let plan = |view| {
+            run_planner(&self.runner, view, name, &options, move |planner| {
+                plan::delete(planner, deletion)
             })
-            .await
+        };
+        write.among_layers(is_layered).commit(plan).await
     }
 
     /// Brings a deleted snapshot back as it was.

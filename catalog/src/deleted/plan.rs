@@ -1,10 +1,12 @@
 //! Deleting, undeleting and purging, as pure functions of a view.
 
-use chancery_store::{Clock, Key, NewVersion, Op, Put, Record, Txn, VersionInfo, View};
+use chancery_store::{Condition, Key, NewVersion, Op, Put, Record, Txn, VersionInfo, View};
 
+use crate::layers;
+use crate::model::definition::Definition;
 use crate::model::feature::{self, Feature};
 use crate::model::layout::{self, DELETION, PARTS, UNDELETED_GROUP};
-use crate::model::{Conditions, Error, Outcome, Subject, redaction, snapshot};
+use crate::model::{Error, Intent, Outcome, Subject, WriteOptions, redaction, snapshot};
 use crate::transaction::{Plan, if_unchanged, require_feature};
 use crate::versions::{Planner, plan_removal};
 
@@ -16,6 +18,8 @@ pub struct Deletion {
     pub proxies: usize,
     /// Keeps nothing, and also removes what an earlier deletion kept.
     pub purge: bool,
+    /// Deletes a layer although a pattern matches it.
+    pub force: bool,
 }
 
 /// A snapshot that can be brought back.
@@ -63,14 +67,9 @@ pub fn purge(view: &View, name: &str, time_ms: u64) -> Plan {
     Plan { txn, outcome: Outcome { changed: true, ..Outcome::default() } }
 }
 
-pub fn delete(
-    view: &View,
-    name: &str,
-    conditions: &Conditions,
-    deletion: Deletion,
-    clock: &Clock,
-) -> Result<Plan, Error> {
-    let now_ms = clock.now_ms();
+pub fn delete(planner: &Planner<'_>, deletion: Deletion) -> Result<Plan, Error> {
+    let Planner { view, name, now_ms, steady_ms, options, .. } = *planner;
+    let conditions = &options.conditions;
     if let Some((_, info)) = kept(view, name)
         && deletion.purge
         && snapshot::existing(view, name).is_err()
@@ -79,17 +78,20 @@ pub fn delete(
         return Ok(purge(view, name, now_ms));
     }
     let mut plan = plan_removal(view, name, conditions, now_ms)?;
+    let is_layered = snapshot::is_layered(snapshot::existing(view, name)?);
+    let mut others = if is_layered { layers::delete(planner)? } else { Txn::default() };
     deletion.guard(name)?;
     if deletion.purge {
         plan.txn.ops.extend(forget(name));
     } else if feature::supports(view, Feature::Undelete) {
         let keep = |kind| Op::Rename { key: Key::new(kind, name), to: kept_key(kind, name) };
-        let entry =
-            NewVersion { keep: 1, message: clock.steady_ms().to_string(), ..NewVersion::default() };
+        let entry = NewVersion { keep: 1, message: steady_ms.to_string(), ..NewVersion::default() };
         let marker = Op::Note { key: marker_key(name), entry };
         plan.txn.ops = forget(name).chain(PARTS.map(keep)).chain([marker]).collect();
         plan.outcome.kept_until_ms = Some(now_ms.saturating_add(KEPT_MS));
     }
+    plan.txn.conditions.append(&mut others.conditions);
+    plan.txn.ops.append(&mut others.ops);
     Ok(plan)
 }
 
@@ -131,6 +133,10 @@ pub fn undelete(planner: &Planner<'_>) -> Result<Plan, Error> {
     let key = layout::superseded_key(name);
     txn.ops.push(layout::edit_items(key, puts, Vec::new()));
 
+    if snapshot::is_layered(record) {
+        return recompose(planner, txn, Definition::of(name, record)?);
+    }
+
     let diff = || redaction::diff(schema, &[], &layout::resources(record), options.reveal);
     let outcome = Outcome {
         revision: view.revision,
@@ -141,4 +147,35 @@ pub fn undelete(planner: &Planner<'_>) -> Result<Plan, Error> {
         ..Outcome::default()
     };
     Ok(Plan { txn, outcome })
+}
+
+/// Layers may have changed while it was deleted. So it is written again, on the view that `restoring` leads to.
+fn recompose(
+    planner: &Planner<'_>,
+    mut restoring: Txn,
+    definition: Definition,
+) -> Result<Plan, Error> {
+    let Planner { name, options, .. } = *planner;
+    let mut view = planner.view.clone();
+    for kind in PARTS {
+        if let Some(record) = view.records.get(&kept_key(kind, name)).cloned() {
+            view.records.entry(Key::new(kind, name)).or_insert(record);
+        }
+    }
+    let options = WriteOptions { force: true, intent: Intent::Rollback, ..options.clone() };
+    let Plan { txn, outcome } = layers::write(
+        &Planner { view: &view, options: &options, ..*planner },
+        definition,
+        Vec::new(),
+    )?;
+    let is_on_restored = |condition: &Condition| matches!(condition, Condition::Record { key, .. } if key.name == name);
+    restoring
+        .conditions
+        .extend(txn.conditions.into_iter().filter(|condition| !is_on_restored(condition)));
+    restoring.ops.extend(txn.ops);
+    restoring.ops.push(layout::set_meta(layout::layers_key(), view.revision.to_string().into()));
+    Ok(Plan {
+        txn: restoring,
+        outcome: Outcome { revision: view.revision, changed: true, ..outcome },
+    })
 }

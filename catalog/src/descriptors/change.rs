@@ -7,6 +7,7 @@ use chancery_proto::{Kind, Schema};
 use chancery_store::{Item, View};
 
 use crate::model::layout::{self, SETS_GROUP};
+use crate::model::snapshot;
 use crate::model::{Conditions, Error, Subject, rollouts};
 use crate::transaction::schemas::{self, SchemaId};
 use crate::transaction::{Plan, if_unchanged};
@@ -110,7 +111,8 @@ impl Candidate {
             }
         };
         let mut found = Vec::new();
-        for (snapshot, record) in layout::records(view, layout::SNAPSHOT, None) {
+        for (snapshot, own) in snapshot::all(view, None) {
+            let record = &snapshot::resolve(view, own);
             let of_kind = |kind: Kind| {
                 layout::items(record, kind.label()).find_map(|(name, item)| fails(kind, name, item))
             };

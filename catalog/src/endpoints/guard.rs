@@ -1,6 +1,7 @@
 //! Stops the endpoint writes that take all of a service's hosts away, which is usually a mistake.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use chancery_proto::{Kind, hosts};
 use chancery_store::{Condition, Record, View};
@@ -9,7 +10,7 @@ use super::service::Service;
 use super::summary::list;
 use super::usage::Usage;
 use crate::model::layout::{self, SHARED};
-use crate::model::{Error, rollouts};
+use crate::model::{Error, rollouts, snapshot};
 
 const MAX_LIST_BYTES: usize = 200;
 
@@ -41,15 +42,18 @@ pub fn check(
         return Ok(conditions);
     }
     let name = service.name();
-    let uses = |snapshot: &str, record: &Record| {
+    let uses = |snapshot: &str, own: &Arc<Record>| {
+        let record = snapshot::resolve(view, own);
+        let meta = layout::meta(&record);
         let is_named = usage.is_used(snapshot, name)
-            || layout::external_clusters(record).iter().any(|cluster| cluster == name);
+            || meta.external_clusters.iter().any(|cluster| cluster == name);
         // The last good side of a rollout may lack the version's assignment.
         let is_live = || {
             record.item(Kind::Endpoints.label(), name).is_none()
-                || rollouts::active(view, snapshot).is_some()
+                || rollouts::governing(view, snapshot)
+                    .is_some_and(|stored| stored.rollout.phase.is_active())
         };
-        is_named && is_live()
+        !meta.is_layer && is_named && is_live()
     };
     let empties = |users: &[&str]| {
         let users = list(users.iter().map(|user| format!("{user:?}")), users.len(), MAX_LIST_BYTES);
@@ -58,7 +62,7 @@ pub fn check(
     let stored = service.stored(view).map(|item| &item.body[..]);
 
     let Some(snapshot) = service.snapshot() else {
-        let snapshots = layout::records(view, layout::SNAPSHOT, None);
+        let snapshots = snapshot::all(view, None);
         let users =
             snapshots.filter(|(user, record)| stored.is_some_and(has_hosts) && uses(user, record));
         let (spared, emptied): (Vec<&str>, Vec<&str>) =

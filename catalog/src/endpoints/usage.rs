@@ -12,6 +12,7 @@ use chancery_store::{Item, Key, Record, View};
 use imbl::OrdMap;
 
 use crate::model::layout::{self, SHARED, SupersededMeta};
+use crate::model::snapshot;
 use crate::versions::is_lifted;
 
 /// What a snapshot can say about a name.
@@ -88,7 +89,9 @@ impl Usage {
 
     /// Whether a cluster of the snapshot, or with [`SHARED`] of any, takes its endpoints from the service.
     pub fn is_used(&self, scope: &str, service: &str) -> bool {
+        let stack = || layout::meta(self.records.get(&layout::snapshot_key(scope))?).link;
         self.any(Fact::Used, scope, service)
+            || stack().is_some_and(|link| self.any(Fact::Used, &link.stack, service))
     }
 
     /// Why a live assignment of `service` in `scope` would not reach the proxies that its writer expects. `view` is the
@@ -96,17 +99,20 @@ impl Usage {
     pub fn warning(&self, view: &View, scope: &str, service: &str) -> Option<String> {
         // The first snapshot in scope with a resource of that name. The index spares a search that would find nothing.
         let find = |fact, kind: Kind| {
-            let within = |record| Record::item(record, kind.label(), service);
+            let within = |name| {
+                let record = snapshot::current(view, name)
+                    .filter(|record| !layout::meta(record).is_layer)?;
+                let item = record.item(kind.label(), service)?.clone();
+                Some((name, record, item))
+            };
             if scope != SHARED {
-                let record = view.records.get(&layout::snapshot_key(scope))?;
-                return Some((scope, record, within(record)?));
+                return within(scope);
             }
             self.any(fact, SHARED, service).then_some(())?;
-            layout::records(view, layout::SNAPSHOT, None)
-                .find_map(|(name, record)| Some((name, record, within(record)?)))
+            snapshot::all(view, None).find_map(|(name, _)| within(name))
         };
 
-        if self.any(Fact::Used, scope, service) {
+        if self.is_used(scope, service) {
             let (snapshot, ..) = find(Fact::Held, Kind::Endpoints)?;
             return Some(format!(
                 "snapshot {snapshot:?} has its own assignment {service:?} in its current version, which its proxies get \
@@ -126,7 +132,7 @@ impl Usage {
         };
         let fix = "to use live endpoints, write it with `type: EDS`, `eds_cluster_config: {eds_config: {ads: {}}}` \
                    and no `load_assignment`";
-        let why = match service_of(service, cluster) {
+        let why = match service_of(service, &cluster) {
             Some(used) if record.item(Kind::Endpoints.label(), &used.name).is_none() => {
                 format!("its service_name is {:?}; write the endpoints under that name", used.name)
             }

@@ -226,7 +226,8 @@ impl<'a> Compilation<'a> {
             };
             let (schema, settings) = (&state.runner.schema(view), state.runner.settings);
             let steady_ms = state.runner.steady_ms();
-            let planner = Planner { view, schema, settings, now_ms, steady_ms, name, options };
+            let planner =
+                Planner { view, schema, settings, now_ms, steady_ms, name, options, shared: None };
             let Plan { txn, outcome } = planner.compiled(output.resources())?;
             routing.txn.conditions.extend(txn.conditions);
             routing.txn.ops.extend(txn.ops);

@@ -34,6 +34,8 @@ pub enum Error {
     /// The state of a rollout does not allow it.
     #[error("{0}")]
     Rollout(String),
+    #[error("{0}")]
+    InUse(String),
     /// A feature that the cluster cannot use yet, with the members that lack it or have not answered.
     #[error("{}; {}", .0, upgrade_advice(.1))]
     Upgrade(Feature, Vec<String>),
@@ -157,6 +159,8 @@ pub enum Subject {
     /// All manifests but workloads. Their writers share one queue.
     Manifests,
     Workloads,
+    /// All layers, and the snapshots that have layers or patches. Their writers share one queue.
+    Layers,
 }
 
 impl fmt::Display for Subject {
@@ -180,6 +184,7 @@ impl fmt::Display for Subject {
             Subject::Token(name) => write!(f, "token {name:?}"),
             Subject::Object(name) => f.write_str(name),
             Subject::Manifests => f.write_str("the set of manifests"),
+            Subject::Layers => f.write_str("the set of layers"),
             Subject::Workloads => f.write_str("the set of workloads"),
         }
     }

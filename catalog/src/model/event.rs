@@ -169,7 +169,9 @@ impl Event {
             Subject::Descriptors(name) | Subject::Token(name) | Subject::Object(name) => {
                 (None, Some(name))
             }
-            Subject::Freeze | Subject::Manifests | Subject::Workloads => (None, None),
+            Subject::Freeze | Subject::Manifests | Subject::Workloads | Subject::Layers => {
+                (None, None)
+            }
         };
         Event { action, details: Details { snapshot, name, ..Details::default() } }
     }
@@ -204,6 +206,7 @@ impl Event {
             author: caller.name().unwrap_or_default().to_owned(),
             message: serde_json::to_string(&self.details).unwrap_or_default(),
             keep: KEPT,
+            skip: 0,
         };
         (trail_key(trail), entry)
     }

@@ -12,6 +12,7 @@ pub enum Feature {
     Undelete,
     RejectedVersions,
     WavesOfProcesses,
+    Layers,
 }
 
 impl Feature {
@@ -24,6 +25,7 @@ impl Feature {
         match self {
             Feature::EndpointsObjects => (2, "storing the kind Endpoints"),
             Feature::Recompiling => (2, "compiling the stored manifests again"),
+            Feature::Layers => (2, "composing snapshots from layers and patches"),
             Feature::Undelete => (2, "undeleting a snapshot"),
             Feature::RejectedVersions => (2, "marking rejected versions"),
             Feature::WavesOfProcesses => (2, "telling apart in a wave the proxies of one id"),

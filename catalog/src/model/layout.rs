@@ -3,6 +3,8 @@
 //! | Key kind, name | Versioned | Groups and items | Meta |
 //! |---|---|---|---|
 //! | `snapshot`, name | yes | a group for each [`Kind::label`], an item for each resource | [`ItemMeta`]; [`SnapshotMeta`] on the record |
+//! | the same, of a layer or with layers or patches | yes | also [`SOURCE_GROUP`] and [`WRITTEN_GROUP`]; see `model::snapshot` | as above |
+//! | `layers`, empty | no | none | see [`layers_key`] |
 //! | `endpoints`, snapshot name or [`SHARED`] | no | group [`ENDPOINTS_GROUP`], an item for each service | none |
 //! | `past`, snapshot name | no | superseded resources by kind label, and [`DRAIN_GROUP`] | [`SupersededMeta`], [`DrainMeta`] |
 //! | `rollout` and `rollout-policy`, snapshot name | no | see `model::rollouts` | the state, or the policy, as JSON |
@@ -53,6 +55,10 @@ pub const ENDPOINTS_GROUP: &str = "endpoints";
 pub const DRAIN_GROUP: &str = "drain";
 /// In the superseded record of an undeleted snapshot: one item, written by the latest undelete.
 pub const UNDELETED_GROUP: &str = "undeleted";
+/// In a snapshot's record: its layers and patches. See `model::definition`.
+pub const SOURCE_GROUP: &str = "source";
+/// In the record of a snapshot with layers or patches: its own resources, as they were written.
+pub const WRITTEN_GROUP: &str = "written";
 pub const SETS_GROUP: &str = "sets";
 pub const TOKENS_GROUP: &str = "tokens";
 
@@ -81,6 +87,11 @@ pub fn tokens_key() -> Key {
 /// been written since", which conditions on the known snapshots cannot say of one that is yet to be created.
 pub fn descriptor_use_key() -> Key {
     Key::new(DESCRIPTOR_USE, "")
+}
+
+/// A record that every write of a layer, or of a snapshot with layers or patches, changes.
+pub fn layers_key() -> Key {
+    Key::new("layers", "")
 }
 
 /// What is known of a resource without decoding its body.
@@ -116,6 +127,26 @@ pub struct SnapshotMeta {
     /// Sorted and distinct.
     #[prost(string, repeated, tag = "1")]
     pub external_clusters: Vec<String>,
+    #[prost(bool, tag = "2")]
+    pub is_layer: bool,
+    /// The `layers` list as it was written. A stack has the name of each layer in it.
+    #[prost(string, repeated, tag = "3")]
+    pub layers: Vec<String>,
+    #[prost(message, optional, tag = "4")]
+    pub link: Option<Link>,
+}
+
+/// Ties a version of a snapshot to the stack that it builds on.
+#[derive(Clone, PartialEq, Message)]
+pub struct Link {
+    #[prost(string, tag = "1")]
+    pub stack: String,
+    /// The stack's version at the time.
+    #[prost(uint64, tag = "2")]
+    pub stack_version: u64,
+    /// The hash of what was written for the snapshot, and of what it adds to the stack.
+    #[prost(string, tag = "3")]
+    pub own_hash: String,
 }
 
 /// A resource as it was before a write removed or changed it. The revision of the item that carries this tells when.
@@ -198,11 +229,34 @@ pub fn resources(record: &Record) -> Vec<Resource> {
 }
 
 pub fn resource_count(record: &Record) -> usize {
-    record.groups.values().map(|group| group.items.len()).sum()
+    Kind::ALL
+        .iter()
+        .filter_map(|kind| record.groups.get(kind.label()))
+        .map(|group| group.items.len())
+        .sum()
+}
+
+/// The item that stores a resource.
+pub fn put(resource: &Resource) -> Put {
+    Put {
+        group: resource.kind.label().to_owned(),
+        name: resource.name.clone(),
+        body: resource.body.clone(),
+        meta: encode(&ItemMeta::of(resource)),
+    }
+}
+
+pub fn meta(record: &Record) -> SnapshotMeta {
+    decode(&record.meta)
+}
+
+/// 0 for a record without versions.
+pub fn version_number(record: &Record) -> u64 {
+    record.version.as_ref().map_or(0, |info| info.version)
 }
 
 pub fn external_clusters(record: &Record) -> Vec<String> {
-    decode::<SnapshotMeta>(&record.meta).external_clusters
+    meta(record).external_clusters
 }
 
 /// The item name of a superseded resource.
@@ -210,13 +264,13 @@ pub fn superseded_name(name: &str, written: u64) -> String {
     format!("{name}\0{written}")
 }
 
-/// The name of an item in [`DRAIN_GROUP`].
-pub fn drain_name(reference: &Reference) -> String {
+/// The name of an item in a group that holds resources of all kinds.
+pub fn qualified_name(reference: &Reference) -> String {
     format!("{}/{}", reference.kind.label(), reference.name)
 }
 
-/// The inverse of [`drain_name`].
-pub fn drained(name: &str) -> Option<Reference> {
+/// The inverse of [`qualified_name`].
+pub fn reference(name: &str) -> Option<Reference> {
     let (label, name) = name.split_once('/')?;
     Some(Reference { kind: Kind::from_label(label)?, name: name.to_owned() })
 }

@@ -4,6 +4,7 @@
 
 pub mod applied;
 mod caller;
+pub mod definition;
 mod error;
 pub mod event;
 pub mod feature;

@@ -4,7 +4,7 @@ use chancery_proto::Diff;
 use chancery_store::Committed;
 use serde::{Deserialize, Serialize};
 
-use super::applied::Applied;
+use super::applied::{Applied, SnapshotChange};
 use super::error::Error;
 use super::stored_json;
 
@@ -33,6 +33,9 @@ pub struct Outcome {
     /// An earlier write with the same idempotency key had this outcome.
     #[serde(skip)]
     pub replayed: bool,
+    /// For a layer: the snapshots that use it.
+    #[serde(skip)]
+    pub users: Option<Vec<SnapshotChange>>,
     /// What a dry run would change.
     #[serde(skip)]
     pub diff: Option<Diff>,

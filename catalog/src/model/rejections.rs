@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 /// Its JSON is also a stored format.
 pub use chancery_api::snapshots::RejectedVersion as Mark;
-use chancery_store::{Key, Op, Record, VersionInfo, View};
+use chancery_store::{Key, Op, VersionInfo, View};
 
 use super::layout::{self, REJECTIONS};
 use super::snapshot;
@@ -23,14 +23,14 @@ pub fn mark(view: &View, snapshot: &str, version: u64) -> Option<Mark> {
     serde_json::from_slice(&item.body).ok()
 }
 
-pub fn number(record: &Record) -> u64 {
-    record.version.as_ref().map_or(0, |info| info.version)
+pub fn current_version(view: &View, snapshot: &str) -> Option<u64> {
+    Some(snapshot::version(view, snapshot::existing(view, snapshot).ok()?)?.version)
 }
 
 /// The snapshots whose current version is marked, each with that version and its mark.
 pub fn current(view: &View) -> impl Iterator<Item = (&str, u64, Mark)> {
     layout::records(view, REJECTIONS, None).filter_map(|(name, _)| {
-        let version = number(snapshot::existing(view, name).ok()?);
+        let version = current_version(view, name)?;
         Some((name, version, mark(view, name, version)?))
     })
 }
@@ -39,7 +39,9 @@ pub fn current(view: &View) -> impl Iterator<Item = (&str, u64, Mark)> {
 pub fn fallback(view: &View, snapshot: &str) -> Option<u64> {
     let record = snapshot::existing(view, snapshot).ok()?;
     let pinned = *record.pins.get(PIN)?;
-    mark(view, snapshot, number(record)).map(|_| pinned)
+    // An inherited version cannot be pinned. The pin is then on the own version before it, and the meta has its number.
+    let inherited = std::str::from_utf8(&view.records.get(&key(snapshot))?.meta).ok()?.parse().ok();
+    mark(view, snapshot, current_version(view, snapshot)?).map(|_| inherited.unwrap_or(pinned))
 }
 
 /// Unpins the fallback when a new version replaces one that no proxy rejected.

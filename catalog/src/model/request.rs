@@ -77,6 +77,9 @@ pub struct WriteOptions {
     pub reveal: bool,
     #[serde(skip_serializing_if = "policy::Request::is_empty")]
     pub rollout: policy::Request,
+    /// The files that the body was joined from, each with its first line there.
+    #[serde(skip)]
+    pub files: Vec<(u32, String)>,
     /// Set by the catalog, not by its callers.
     #[serde(skip)]
     pub intent: Intent,

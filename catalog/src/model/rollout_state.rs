@@ -32,6 +32,9 @@ pub struct Rollout {
     pub ending: Option<Ending>,
     /// The version that brought the last good content back.
     pub undo_version: Option<u64>,
+    /// For a part of a layer's rollout: that layer. Its record has the decisions, and this one follows them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub led_by: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -43,6 +46,9 @@ pub struct LastGood {
     pub external_clusters: Vec<String>,
     /// For each kind of resource, the revision at which its last change had reached all proxies.
     pub revisions: BTreeMap<String, u64>,
+    /// It has layers or patches, so an undo needs what was written for it, and not only what it served.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_layered: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -149,6 +155,7 @@ impl Rollout {
             ended_ms: None,
             ending: None,
             undo_version: None,
+            led_by: None,
         }
     }
 

@@ -8,6 +8,7 @@
 //! twice. The store's own revisions therefore say when each of them happened.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use chancery_api::policy::Policy;
 use chancery_proto::{Kind, Reference, Resource};
@@ -17,8 +18,8 @@ use serde::de::DeserializeOwned;
 use super::error::Error;
 use super::layout::{self, SupersededMeta};
 use super::rollout_state::{Phase, Rollout};
-use super::stored_json;
 pub(crate) use super::stored_json::encode;
+use super::{snapshot, stored_json};
 
 pub(crate) const ADDED_GROUP: &str = "added";
 /// An item for each open wave. Its body is its members' keys, eight bytes each, little-endian and sorted.
@@ -45,7 +46,9 @@ pub fn policy(view: &View, snapshot: &str) -> Result<Option<Policy>, Error> {
 pub struct StoredRollout<'a> {
     pub rollout: Rollout,
     pub(crate) record: &'a Record,
-    pub(crate) snapshot: &'a Record,
+    /// The snapshot's own record.
+    snapshot: &'a Arc<Record>,
+    view: &'a View,
 }
 
 /// The snapshot's latest rollout.
@@ -54,7 +57,31 @@ pub fn read<'a>(view: &'a View, name: &str) -> Result<Option<StoredRollout<'a>>,
     let (Some(record), Some(snapshot)) = (view.records.get(&key), snapshot) else {
         return Ok(None);
     };
-    Ok(Some(StoredRollout { rollout: decode(&key, record)?, record, snapshot }))
+    Ok(Some(StoredRollout { rollout: decode(&key, record)?, record, snapshot, view }))
+}
+
+/// The latest rollout that decided what the snapshot's proxies get: its own, or that of its stack.
+pub fn governing<'a>(view: &'a View, name: &str) -> Option<StoredRollout<'a>> {
+    let own = snapshot::existing(view, name).ok()?;
+    let written = own.version.as_ref()?.revision;
+    let inherited =
+        snapshot::stack(view, own).and_then(|(link, _)| read(view, &link.stack).ok()?);
+    inherited.filter(|stored| stored.began() > written).or_else(|| read(view, name).ok()?)
+}
+
+/// The other parts of the rollout that a layer began at that revision.
+pub fn followers<'a>(
+    view: &'a View,
+    leader: &str,
+    began: u64,
+) -> Vec<(&'a str, StoredRollout<'a>)> {
+    if !snapshot::is_layer(view, leader) {
+        return Vec::new();
+    }
+    let begun =
+        layout::records(view, layout::ROLLOUT, None).filter(|(_, record)| record.created == began);
+    let begun = begun.filter_map(|(name, _)| Some((name, active(view, name)?)));
+    begun.filter(|(_, stored)| stored.rollout.led_by.as_deref() == Some(leader)).collect()
 }
 
 /// The snapshot's rollout, if one is running or paused.
@@ -75,7 +102,12 @@ impl<'a> StoredRollout<'a> {
 
     /// Whether its version is still the snapshot's newest.
     pub fn is_current(&self) -> bool {
-        self.snapshot.version.as_ref().is_some_and(|info| info.revision == self.began())
+        snapshot::version(self.view, self.snapshot)
+            .is_some_and(|info| info.revision == self.began())
+    }
+
+    fn current_version(&self) -> Option<u64> {
+        Some(snapshot::version(self.view, self.snapshot)?.version)
     }
 
     /// The latest revision at which it changed what some proxy gets.
@@ -126,7 +158,7 @@ impl<'a> StoredRollout<'a> {
 
     /// What the new version has and the last good one has not.
     pub fn added(&self) -> impl Iterator<Item = Reference> + use<'a> {
-        layout::items(self.record, ADDED_GROUP).filter_map(|(name, _)| layout::drained(name))
+        layout::items(self.record, ADDED_GROUP).filter_map(|(name, _)| layout::reference(name))
     }
 
     /// What the new version replaces or removes, each with its item and the revision that wrote it.
@@ -144,7 +176,9 @@ impl<'a> StoredRollout<'a> {
     pub fn last_good(&self) -> Vec<Resource> {
         let replaced = Kind::ALL.into_iter().flat_map(|kind| self.replaced(kind));
         let replaced = replaced.map(|(resource, ..)| resource);
-        let all = layout::resources(self.snapshot).into_iter().chain(replaced);
+        let all = layout::resources(&snapshot::resolve(self.view, self.snapshot))
+            .into_iter()
+            .chain(replaced);
         let mut all: BTreeMap<_, _> =
             all.map(|resource| ((resource.kind, resource.name.clone()), resource)).collect();
         self.added().for_each(|added| _ = all.remove(&(added.kind, added.name)));
@@ -163,11 +197,12 @@ pub enum ReleaseState {
 }
 
 pub fn release_state(view: &View, name: &str) -> Option<ReleaseState> {
-    let StoredRollout { rollout, snapshot, .. } = read(view, name).ok()??;
+    let stored = read(view, name).ok()??;
+    let (current, rollout) = (stored.current_version(), stored.rollout);
     if rollout.phase.is_active() {
         return Some(ReleaseState::Running);
     }
-    let is_undone = rollout.undo_version? == snapshot.version.as_ref()?.version;
+    let is_undone = rollout.undo_version? == current?;
     is_undone.then_some(ReleaseState::Undone { reason: rollout.ending?.in_full() })
 }
 
@@ -177,7 +212,7 @@ pub fn last_good_version(view: &View, name: &str) -> Option<u64> {
     let stored = read(view, name).ok()??;
     let Rollout { phase, version, undo_version, ref last_good, .. } = stored.rollout;
     let is_replaced = phase == Phase::Aborted && undo_version.is_none();
-    let is_next = stored.snapshot.version.as_ref()?.version == version + 1;
+    let is_next = stored.current_version()? == version + 1;
     (stored.is_current() || (is_replaced && is_next)).then_some(last_good.version)
 }
 

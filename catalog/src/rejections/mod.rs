@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use chancery_store::{Put, View};
+use chancery_store::{Op, Put, View};
 
 use crate::model::feature::{self, Feature};
 use crate::model::rejections::{self, GROUP};
@@ -29,7 +29,7 @@ impl Rejections {
     ) -> Result<(), Error> {
         let view = self.runner.store.view();
         let history =
-            self.runner.store.history(&layout::snapshot_key(snapshot), None, usize::MAX).await?;
+            snapshot::versions(&self.runner.store, &view, snapshot, None, usize::MAX).await?;
         let kept: HashSet<_> = history.iter().map(|info| info.version.to_string()).collect();
         let is_marked = |version| rejections::mark(&view, snapshot, version).is_some();
         if !feature::supports(&view, Feature::RejectedVersions)
@@ -38,8 +38,7 @@ impl Rejections {
         {
             return Ok(());
         }
-        let current = snapshot::existing(&view, snapshot)?;
-        let record = snapshot::record_at(&self.runner.store, snapshot, current, version).await?;
+        let record = snapshot::record_at(&self.runner.store, &view, snapshot, version).await?;
         let (runner, seen) = (self.runner.clone(), view.clone());
         let scrub = move || {
             let secrets = runner.schema(&seen).secrets(&layout::resources(&record));
@@ -63,7 +62,7 @@ impl Rejections {
 
     /// Takes the mark off the current version.
     pub async fn unmark(&self, view: &View, snapshot: &str) -> Result<(), Error> {
-        let version = rejections::number(snapshot::existing(view, snapshot)?).to_string();
+        let version = rejections::current_version(view, snapshot).unwrap_or(0).to_string();
         self.edit_marks(view, snapshot, Vec::new(), vec![version], None).await
     }
 
@@ -77,10 +76,18 @@ impl Rejections {
         fallback: Option<u64>,
     ) -> Result<(), Error> {
         let removes = removes.into_iter().map(|name| (GROUP.to_owned(), name)).collect();
-        let edit = layout::edit_items(rejections::key(snapshot), puts, removes);
+        let mut pinned = None;
+        if let Some(version) = fallback {
+            pinned = Some(layout::version_number(
+                &*snapshot::own_record_at(&self.runner.store, view, snapshot, version).await?,
+            ));
+        }
+        let inherited = fallback.filter(|_| fallback != pinned).map(|version| version.to_string());
+        let meta = Some(inherited.unwrap_or_default().into());
+        let edit = Op::Edit { key: rejections::key(snapshot), puts, removes, meta, version: None };
         let keys = [rejections::key(snapshot), layout::snapshot_key(snapshot)];
         let conditions = keys.map(|key| if_unchanged(view, key)).into();
-        let ops = vec![edit, rejections::pin(snapshot, fallback)];
+        let ops = vec![edit, rejections::pin(snapshot, pinned)];
         let written = self.runner.write_vital(conditions, ops).await;
         written.map_err(|error| Error::of_write(error, &Subject::Snapshot(snapshot.to_owned())))
     }

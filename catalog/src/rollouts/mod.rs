@@ -12,12 +12,14 @@ use chancery_store::{View, WriteError};
 
 pub use self::policies::RolloutPolicies;
 pub use self::step::{Command, Opening, Step};
+use crate::layers;
 use crate::model::event::{Action, Event, SYSTEM_AUTHOR};
 pub use crate::model::rollout_state::{
     Baseline, Cause, Counts, Ending, LastGood, Opened, Phase, Rollout, Sample, Verdict,
 };
 pub use crate::model::rollouts::{
-    ReleaseState, StoredRollout, active, key, last_good, policy, policy_key, read, release_state,
+    ReleaseState, StoredRollout, active, governing, key, last_good, policy, policy_key, read,
+    release_state,
 };
 use crate::model::token::Scope;
 use crate::model::{
@@ -38,10 +40,24 @@ pub struct Rollouts {
 }
 
 impl Rollouts {
-    /// The snapshot's latest rollout, with the revision of its last step.
-    pub async fn get(&self, name: &str, consistency: Consistency) -> Result<(Rollout, u64), Error> {
+    /// The snapshot's latest rollout, with the revision of its last step. If that was a layer's, it comes with the
+    /// layer's name.
+    pub async fn get(
+        &self,
+        name: &str,
+        consistency: Consistency,
+    ) -> Result<(String, (Rollout, u64)), Error> {
         names::check_name("name", name)?;
-        Ok(latest(&*self.runner.view(consistency).await?, name)?.with_revision())
+        let view = self.runner.view(consistency).await?;
+        let part = rollouts::governing(&view, name);
+        let whole = part.and_then(|part| {
+            let leader = part.rollout.led_by.clone()?;
+            let whole = rollouts::read(&view, &leader)
+                .ok()?
+                .filter(|whole| whole.began() == part.began())?;
+            Some((leader, whole.with_revision()))
+        });
+        whole.map_or_else(|| Ok((name.to_owned(), latest(&view, name)?.with_revision())), Ok)
     }
 
     /// The latest rollout of each snapshot that has had one, by name.
@@ -58,7 +74,8 @@ impl Rollouts {
         let page = move || {
             let read = |name: &str| {
                 let stored = rollouts::read(&view, name).ok()??;
-                let is_wanted = phase.is_none_or(|phase| stored.rollout.phase == phase);
+                let is_wanted = stored.rollout.led_by.is_none()
+                    && phase.is_none_or(|phase| stored.rollout.phase == phase);
                 is_wanted.then(|| (name.to_owned(), stored.with_revision()))
             };
             let names =
@@ -101,6 +118,12 @@ impl Rollouts {
         if_revision: Option<u64>,
         options: &WriteOptions,
     ) -> Result<Plan, Error> {
+        let part = rollouts::governing(&view, name).filter(|part| part.rollout.phase.is_active());
+        if let Some(leader) = part.and_then(|part| part.rollout.led_by) {
+            return Err(Error::Rollout(format!(
+                "{name:?} takes part in the rollout of layer {leader:?}; give the command to that"
+            )));
+        }
         let (mut stored, now_ms) = (latest(&view, name)?, self.runner.now_ms());
         let before = stored.rollout.clone();
         options.conditions.check(&Subject::Snapshot(name.to_owned()), Some(before.version))?;
@@ -151,20 +174,23 @@ impl Rollouts {
         ending: Ending,
         counts: Option<Counts>,
     ) -> Result<Plan, Error> {
-        let why = ending.in_full();
-        let options = WriteOptions {
-            author: author.to_owned(),
-            intent: Intent::Undo(ending, counts),
-            ..WriteOptions::default()
-        };
+        let Rollout { version, last_good, .. } = latest(&view, name)?.rollout;
+        let mut message =
+            format!("Undo version {version}, back to {}: {}", last_good.version, ending.in_full());
+        message.truncate(message.floor_char_boundary(names::MAX_MESSAGE_BYTES));
+        let (author, intent) = (author.to_owned(), Intent::Undo(ending, counts));
+        let options = WriteOptions { author, message, intent, ..WriteOptions::default() };
+        if last_good.is_layered || snapshot::is_layered(snapshot::existing(&view, name)?) {
+            return layers::undo(&self.runner, view, name, &options).await;
+        }
         run_planner(&self.runner, view, name, &options, move |planner| {
-            let stored = latest(planner.view, planner.name)?;
-            let Rollout { version, last_good, .. } = &stored.rollout;
-            let mut message =
-                format!("Undo version {version}, back to {}: {why}", last_good.version);
-            message.truncate(message.floor_char_boundary(names::MAX_MESSAGE_BYTES));
-            let external_clusters = last_good.external_clusters.clone();
-            planner.version(&stored.last_good(), external_clusters, Vec::new(), &message)
+            let resources = latest(planner.view, planner.name)?.last_good();
+            planner.version(
+                &resources,
+                last_good.external_clusters,
+                Vec::new(),
+                &planner.options.message,
+            )
         })
         .await
     }
@@ -231,6 +257,6 @@ impl Rollouts {
 }
 
 fn latest<'a>(view: &'a View, name: &str) -> Result<rollouts::StoredRollout<'a>, Error> {
-    snapshot::existing(view, name)?;
+    snapshot::visible(view, name)?;
     rollouts::read(view, name)?.ok_or_else(|| Error::NotFound(Subject::Rollout(name.to_owned())))
 }

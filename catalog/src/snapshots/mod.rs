@@ -6,10 +6,12 @@ mod stored;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use chancery_proto::Source;
+use chancery_proto::{Document, Source};
 use chancery_store::{Record, VersionInfo, View};
 
 pub use self::stored::{Comparison, Snapshot};
+use crate::layers;
+use crate::model::definition::Definition;
 use crate::model::event::Action;
 use crate::model::rejections::{self, Mark};
 use crate::model::token::Scope;
@@ -17,7 +19,7 @@ use crate::model::{
     Consistency, Error, Outcome, Page, WriteOptions, layout, names, redaction, snapshot,
 };
 use crate::transaction::{Input, Lane, Runner, Write, memory};
-use crate::versions::{Planner, run_planner};
+use crate::versions::run_planner;
 
 /// Writes and reads snapshots and their history.
 pub struct Snapshots {
@@ -37,16 +39,24 @@ impl Snapshots {
         let input = Input::new(body.clone(), Lane::Configuration, move |schema, bytes| {
             schema.read_checked(&[Source { name: None, bytes }], &external)
         });
-        let plan = |view, document: Arc<_>| {
-            run_planner(&self.runner, view, name, &options, move |planner| planner.put(&document))
+        let plan = |view, document: Arc<Document>| {
+            run_planner(&self.runner, view, name, &options, move |planner| {
+                match document.layering.is_used() || is_layered(planner.view, planner.name) {
+                    true => layers::put(planner, &document),
+                    false => planner.put(&document),
+                }
+            })
         };
-        self.runner
-            .with_write_memory(
-                Lane::Configuration,
-                &body,
-                write.commit_or_dry_run(options.dry_run, &input, plan),
-            )
-            .await
+        let work = async {
+            let parsed = input.parsed(&self.runner, &self.runner.store.view()).await;
+            let write =
+                write.among_layers(parsed.is_ok_and(|document| document.layering.is_used()));
+            write.commit_or_dry_run(options.dry_run, &input, plan).await
+        };
+        Ok(self.with_users(
+            name,
+            self.runner.with_write_memory(Lane::Configuration, &body, work).await?,
+        ))
     }
 
     /// Adds, replaces and removes some resources of a snapshot.
@@ -60,15 +70,27 @@ impl Snapshots {
         let input =
             Input::new(body.clone(), Lane::Configuration, |schema, bytes| schema.read_patch(bytes));
         let plan = |view, patch: Arc<_>| {
-            run_planner(&self.runner, view, name, &options, move |planner| planner.patch(&patch))
+            run_planner(&self.runner, view, name, &options, move |planner| {
+                match is_layered(planner.view, planner.name) {
+                    true => layers::patch(planner, &patch),
+                    false => planner.patch(&patch),
+                }
+            })
         };
-        self.runner
-            .with_write_memory(
-                Lane::Configuration,
-                &body,
-                write.commit_or_dry_run(options.dry_run, &input, plan),
-            )
-            .await
+        let work = write.commit_or_dry_run(options.dry_run, &input, plan);
+        Ok(self.with_users(
+            name,
+            self.runner.with_write_memory(Lane::Configuration, &body, work).await?,
+        ))
+    }
+
+    fn with_users(&self, name: &str, mut outcome: Outcome) -> Outcome {
+        let view = self.runner.store.view();
+        if outcome.replayed && snapshot::is_layer(&view, name) {
+            let since = if outcome.changed { outcome.revision } else { u64::MAX };
+            outcome.users = Some(layers::users_after(&view, name, since));
+        }
+        outcome
     }
 
     /// Writes the content of an earlier version (by default the last one that all proxies had and none rejected) as a new version.
@@ -81,20 +103,7 @@ impl Snapshots {
         let write = self
             .begin(name, Action::SnapshotRollback, ("rollback", to), &Bytes::new(), &options)
             .await?;
-        let options = &options;
-        let plan = |view: Arc<View>| async move {
-            let current = snapshot::existing(&view, name)?;
-            let (version, warning) = match to {
-                Some(version) => (version, rollback::rejected(&view, name, version)),
-                None => rollback::default_target(&self.runner.store, &view, name).await?,
-            };
-            let target = snapshot::record_at(&self.runner.store, name, current, version).await?;
-            let roll_back = move |planner: &Planner<'_>| planner.rollback(version, &target);
-            let mut plan = run_planner(&self.runner, view, name, options, roll_back).await?;
-            plan.outcome.restored_version = Some(version);
-            plan.outcome.warnings.splice(..0, warning);
-            Ok::<_, Error>(plan)
-        };
+        let plan = |view| rollback::plan(&self.runner, view, name, to, &options);
         let work = async {
             match options.dry_run {
                 true => Ok(plan(self.runner.store.view()).await?.outcome),
@@ -109,10 +118,9 @@ impl Snapshots {
                 .map_or(0, |(version, _)| version),
         };
         drop(view);
-        self.runner
-            .memory
-            .reserving(Lane::Configuration, self.read_cost(name, Some(likely)), work)
-            .await
+        let cost = self.read_cost(name, Some(likely));
+        Ok(self
+            .with_users(name, self.runner.memory.reserving(Lane::Configuration, cost, work).await?))
     }
 
     async fn begin(
@@ -124,22 +132,31 @@ impl Snapshots {
         options: &WriteOptions,
     ) -> Result<Write<'_>, Error> {
         names::check_writable_name("name", name)?;
-        Write::begin_on_snapshot(&self.runner, name, action, operation, body, options).await
+        let write =
+            Write::begin_on_snapshot(&self.runner, name, action, operation, body, options).await?;
+        Ok(write.among_layers(is_layered(&self.runner.store.view(), name)))
     }
 
-    /// Current versions, sorted by name.
+    /// Current versions, sorted by name: of all snapshots and layers, or of the snapshots that use a `layer`.
     pub async fn list(
         &self,
+        layer: Option<&str>,
         scope: &Scope,
         after: Option<&str>,
         limit: usize,
         consistency: Consistency,
     ) -> Result<Page<Snapshot>, Error> {
         let view = self.runner.view(consistency).await?;
-        let all = layout::records(&view, layout::SNAPSHOT, after);
+        let all: Box<dyn Iterator<Item = _>> = match layer {
+            Some(layer) => Box::new(
+                snapshot::visible(&view, layer).map(|_| layers::users(&view, layer, after))?,
+            ),
+            None => Box::new(snapshot::all(&view, after)),
+        };
         let Page { items, more } = Page::first(limit, all.filter(|(name, _)| scope.covers(name)));
-        let items =
-            items.into_iter().map(|(name, record)| Snapshot::new(&view, name, record.clone()));
+        let items = items
+            .into_iter()
+            .map(|(name, own)| Snapshot::new(&view, name, snapshot::resolve(&view, own)));
         Ok(Page { items: items.collect::<Result<_, _>>()?, more })
     }
 
@@ -152,15 +169,12 @@ impl Snapshots {
     ) -> Result<Snapshot, Error> {
         names::check_name("name", name)?;
         let view = self.runner.view(consistency).await?;
-        let current = snapshot::existing(&view, name)?;
-        match version {
-            Some(version) => Snapshot::new(
-                &view,
-                name,
-                snapshot::record_at(&self.runner.store, name, current, version).await?,
-            ),
-            None => Snapshot::new(&view, name, current.clone()),
-        }
+        let own = snapshot::visible(&view, name)?;
+        let record = match version {
+            Some(version) => snapshot::record_at(&self.runner.store, &view, name, version).await?,
+            None => snapshot::resolve(&view, own),
+        };
+        Snapshot::new(&view, name, record)
     }
 
     /// Newest first.
@@ -172,11 +186,9 @@ impl Snapshots {
         consistency: Consistency,
     ) -> Result<Page<(VersionInfo, Option<Mark>)>, Error> {
         let Snapshot { view, .. } = self.get(name, None, consistency).await?;
-        let versions = self
-            .runner
-            .store
-            .history(&layout::snapshot_key(name), before, limit.saturating_add(1))
-            .await?;
+        let versions =
+            snapshot::versions(&self.runner.store, &view, name, before, limit.saturating_add(1))
+                .await?;
         let marks = versions.iter().map(|info| rejections::mark(&view, name, info.version));
         Ok(Page::first(limit, versions.iter().cloned().zip(marks)))
     }
@@ -190,30 +202,37 @@ impl Snapshots {
         reveal: bool,
         consistency: Consistency,
     ) -> Result<Comparison, Error> {
-        let Snapshot { info, record, view, .. } = self.get(name, None, consistency).await?;
+        let Snapshot { info, view, .. } = self.get(name, None, consistency).await?;
         let to = to.unwrap_or(info.version);
         let from = from.unwrap_or(to.saturating_sub(1));
         let rejected = [from, to].map(|version| rejections::mark(&view, name, version));
-        let schemas = self.runner.schemas.clone();
+        let (schemas, seen, owned_name) =
+            (self.runner.schemas.clone(), view.clone(), name.to_owned());
         let compare = move |sides: [Option<Arc<Record>>; 2]| {
-            let [new, old] =
-                sides.map(|side| side.as_deref().map(layout::resources).unwrap_or_default());
-            Comparison {
-                from,
-                to,
-                rejected,
-                diff: redaction::diff(&schemas.get(&view), &old, &new, reveal),
+            let (schema, [new, old]) = (schemas.get(&seen), sides.map(Option::unwrap_or_default));
+            let mut diff = redaction::diff(
+                &schema,
+                &layout::resources(&old),
+                &layout::resources(&new),
+                reveal,
+            );
+            if snapshot::is_layered(&new) || snapshot::is_layered(&old) {
+                let old = Definition::of(&owned_name, &old)?;
+                diff.changes.splice(
+                    ..0,
+                    Definition::of(&owned_name, &new)?.head_change(&old, &schema, reveal),
+                );
             }
+            Ok(Comparison { from, to, rejected, diff })
         };
         let work = async {
             let mut sides = [None, None];
             for (side, version) in
                 sides.iter_mut().zip([to, from]).filter(|(_, version)| *version != 0)
             {
-                *side =
-                    Some(snapshot::record_at(&self.runner.store, name, &record, version).await?);
+                *side = Some(snapshot::record_at(&self.runner.store, &view, name, version).await?);
             }
-            self.runner.blocking_read(move || compare(sides)).await
+            self.runner.blocking_read(move || compare(sides)).await?
         };
         self.runner
             .with_read_memory(
@@ -227,4 +246,8 @@ impl Snapshots {
     pub fn read_cost(&self, name: &str, version: Option<u64>) -> u64 {
         memory::snapshot_cost(&self.runner.store, name, version)
     }
+}
+
+fn is_layered(view: &View, name: &str) -> bool {
+    snapshot::existing(view, name).is_ok_and(|record| snapshot::is_layered(record))
 }

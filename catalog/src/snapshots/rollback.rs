@@ -1,14 +1,99 @@
-//! Chooses the version that a rollback returns to.
+//! Plans a rollback, and chooses the version that it returns to.
+
+use std::sync::Arc;
 
 use chancery_store::{Store, View};
 
+use crate::layers;
+use crate::model::definition::Definition;
+use crate::model::rollout_state::{Cause, Ending};
 use crate::model::rollouts::{self, ReleaseState};
-use crate::model::{Error, layout, rejections, snapshot};
+use crate::model::{Error, Intent, Subject, WriteOptions, rejections, snapshot};
+use crate::transaction::{Plan, Runner};
+use crate::versions::{Planner, run_planner};
 
 const HOW_TO_CHOOSE: &str =
     "to go to that or any other, name it (`--to`, or `version` in the body)";
 
-pub fn rejected(view: &View, name: &str, version: u64) -> Option<String> {
+pub async fn plan(
+    runner: &Runner,
+    view: Arc<View>,
+    name: &str,
+    to: Option<u64>,
+    options: &WriteOptions,
+) -> Result<Plan, Error> {
+    let is_layered = snapshot::is_layered(snapshot::existing(&view, name)?);
+    let (version, warning) = match to {
+        Some(version) => (version, rejected(&view, name, version)),
+        None => default_target(&runner.store, &view, name).await?,
+    };
+    let mut options = WriteOptions { intent: Intent::Rollback, ..options.clone() };
+    if options.message.is_empty() {
+        options.message = format!("Roll back to version {version}");
+    }
+    let is_undo = snapshot::is_layer(&view, name)
+        && rollouts::active(&view, name).is_some_and(|stored| {
+            stored.rollout.led_by.is_none() && stored.rollout.last_good.version == version
+        });
+    let mut plan = if is_undo {
+        options
+            .conditions
+            .check(&Subject::Snapshot(name.to_owned()), rejections::current_version(&view, name))?;
+        options.intent = Intent::Undo(Ending::new(Cause::Operator, "it was rolled back"), None);
+        layers::undo(runner, view, name, &options).await?
+    } else {
+        let target = snapshot::own_record_at(&runner.store, &view, name, version).await?;
+        let info =
+            snapshot::versions(&runner.store, &view, name, Some(version.saturating_add(1)), 1)
+                .await?
+                .pop();
+        let roll_back = move |planner: &Planner<'_>| {
+            planner.check_conditions()?;
+            planner.check_decodable(version, &target)?;
+            match is_layered || snapshot::is_layered(&target) {
+                true => with_current_layers(
+                    planner,
+                    Definition::of(planner.name, &target)?,
+                    version,
+                    &info.unwrap_or_default().hash,
+                ),
+                false => planner.rollback(&target),
+            }
+        };
+        run_planner(runner, view, name, &options, roll_back).await?
+    };
+    plan.outcome.restored_version = Some(version);
+    plan.outcome.warnings.splice(..0, warning);
+    Ok(plan)
+}
+
+/// Brings back what was written at a version, which had this hash. Its layers are shared, and stay as they are.
+fn with_current_layers(
+    planner: &Planner<'_>,
+    definition: Definition,
+    version: u64,
+    hash: &str,
+) -> Result<Plan, Error> {
+    let (name, has_layers) = (planner.name, !definition.layering().layers.is_empty());
+    let warnings = planner.certificate_warnings(&definition.resources);
+    let mut plan = layers::write(planner, definition, warnings)?;
+    if has_layers && plan.outcome.hash != hash {
+        if !plan.outcome.changed {
+            return Err(Error::invalid(
+                "version",
+                format!(
+                    "only the layers of snapshot {name:?} have changed since version {version}; its history names them, and they can be rolled back"
+                ),
+            ));
+        }
+        plan.outcome.warnings.push(format!(
+            "its layers have changed since version {version}, and stay as they are now"
+        ));
+    }
+    Ok(plan)
+}
+
+fn rejected(view: &View, name: &str, version: u64) -> Option<String> {
     let rejections::Mark { proxy, message } = rejections::mark(view, name, version)?;
     Some(format!("proxy {proxy:?} has rejected version {version}: {message}"))
 }
@@ -19,7 +104,8 @@ pub async fn default_target(
     view: &View,
     name: &str,
 ) -> Result<(u64, Option<String>), Error> {
-    let current = snapshot::existing(view, name)?.version.as_ref().map_or(1, |info| info.version);
+    snapshot::existing(view, name)?;
+    let current = rejections::current_version(view, name).unwrap_or(1);
     let invalid = |message| Error::Invalid { field: "version", message };
     let before = match rollouts::last_good_version(view, name) {
         Some(version) => version,
@@ -41,7 +127,7 @@ pub async fn default_target(
         }
         None => current - 1,
     };
-    let history = store.history(&layout::snapshot_key(name), None, usize::MAX).await?;
+    let history = snapshot::versions(store, view, name, None, usize::MAX).await?;
     if history.iter().all(|info| info.version != before) {
         return Ok((before, None));
     }

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use chancery_proto::Diff;
+use chancery_api::snapshots::Origin;
+use chancery_proto::{Diff, Resource, Schema};
 use chancery_store::{Record, VersionInfo, View};
 use serde_json::Value;
 
-use crate::manifests;
+use crate::model::definition::{Definition, Head};
+use crate::model::layout::SnapshotMeta;
 use crate::model::rejections::{self, Mark};
 use crate::model::rollout_state::Phase;
 use crate::model::{Error, Subject, layout, redaction, rollouts};
 use crate::transaction::Runner;
+use crate::{layers, manifests};
 
 /// One version of a snapshot.
 pub struct Snapshot {
@@ -35,7 +38,7 @@ impl Snapshot {
 
     /// The state of its latest rollout.
     pub fn rollout(&self) -> Option<Phase> {
-        Some(rollouts::read(&self.view, &self.name).ok()??.rollout.phase)
+        Some(rollouts::governing(&self.view, &self.name)?.rollout.phase)
     }
 
     pub fn rejected(&self) -> Option<Mark> {
@@ -46,8 +49,29 @@ impl Snapshot {
         layout::resource_count(&self.record)
     }
 
-    pub fn external_clusters(&self) -> Vec<String> {
-        layout::external_clusters(&self.record)
+    pub fn meta(&self) -> SnapshotMeta {
+        layout::meta(&self.record)
+    }
+
+    /// What was written for it, or with `resolved` what it serves.
+    pub fn definition(&self, resolved: bool) -> Result<Definition, Error> {
+        if !resolved || self.meta().is_layer {
+            return Definition::of(&self.name, &self.record);
+        }
+        let head = Head { external_clusters: self.meta().external_clusters, ..Head::default() };
+        Ok(Definition::new(&self.name, head, layout::resources(&self.record)))
+    }
+
+    /// Who made each resource, if this is a snapshot's current version. Use it inside [`Runner::blocking_read`].
+    pub fn origins(&self, runner: &Runner) -> Option<Vec<Origin>> {
+        let is_current =
+            rejections::current_version(&self.view, &self.name) == Some(self.info.version);
+        (is_current && !self.meta().is_layer)
+            .then(|| layers::origins(&self.view, &runner.schema(&self.view), &self.name).ok())?
+    }
+
+    pub fn schema(&self, runner: &Runner) -> Schema {
+        runner.schema(&self.view)
     }
 
     /// For a compiled snapshot as it stands: the objects that made it.
@@ -58,13 +82,14 @@ impl Snapshot {
     }
 
     /// Decodes each resource as it is asked for: use it inside [`Runner::blocking_read`].
-    pub fn resources(
+    pub fn to_json(
         &self,
+        resources: Vec<Resource>,
         runner: &Runner,
         reveal: bool,
     ) -> impl Iterator<Item = Result<Value, Error>> {
         let schema = runner.schema(&self.view);
-        layout::resources(&self.record).into_iter().map(move |resource| {
+        resources.into_iter().map(move |resource| {
             redaction::to_json(&schema, &resource, reveal).map_err(|problems| Error::Undecodable {
                 subject: Subject::Version {
                     snapshot: self.name.clone(),

@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 
 use super::reservation::{HELD, Pool, Reservation};
 use super::workers::{Lane, Workers};
-use crate::model::{Error, layout};
+use crate::model::{Error, layout, snapshot};
 
 /// A request that finds no room for this long is refused.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -132,9 +132,16 @@ fn read_cost(size: RecordSize) -> u64 {
 
 /// What it takes to read a version of a snapshot, by default the current one, as far as this replica knows.
 pub fn snapshot_cost(store: &Store, name: &str, version: Option<u64>) -> u64 {
-    let (view, key) = (store.view(), layout::snapshot_key(name));
-    let version = version.or_else(|| Some(view.records.get(&key)?.version.as_ref()?.version));
-    version.and_then(|version| store.size_at(&key, version)).map_or(0, read_cost)
+    let view = store.view();
+    let Ok(own) = snapshot::existing(&view, name) else { return 0 };
+    let cost =
+        |name: &str, version| store.size_at(&layout::snapshot_key(name), version).map(read_cost);
+    let stack = snapshot::stack(&view, own)
+        .and_then(|(link, stack)| cost(&link.stack, layout::version_number(stack)));
+    let own = version
+        .and_then(|version| cost(name, version))
+        .or_else(|| cost(name, layout::version_number(own)));
+    own.unwrap_or(0) + stack.unwrap_or(0)
 }
 
 /// The same for a live assignment.

@@ -90,6 +90,11 @@ impl<'a> Write<'a> {
         Write::begin(runner, subject, event, &options.conditions, (operation, options), body).await
     }
 
+    /// Queues the write with the others that concern layers, if `is_layered`.
+    pub fn among_layers(self, is_layered: bool) -> Self {
+        if is_layered { Write { subject: Subject::Layers, ..self } } else { self }
+    }
+
     /// Lets the write pass a freeze. A plan that turns out to change configuration adds [`require_unfrozen`] itself.
     pub fn despite_freeze(self) -> Self {
         Write { passes_freeze: true, ..self }

@@ -23,10 +23,10 @@ pub fn check_size(
     let (count, bytes) =
         (resources.len(), resources.iter().map(|resource| resource.body.len()).sum::<usize>());
     let stored = || {
-        current
-            .iter()
-            .flat_map(|record| record.groups.values())
-            .flat_map(|group| group.items.values())
+        let of_kind = |kind: Kind| {
+            current.into_iter().flat_map(move |record| layout::items(record, kind.label()))
+        };
+        Kind::ALL.into_iter().flat_map(of_kind).map(|(_, item)| item)
     };
     if (count > MAX_RESOURCES && count > stored().count())
         || (bytes > MAX_SNAPSHOT_BYTES && bytes > stored().map(|item| item.body.len()).sum())

@@ -10,6 +10,13 @@ use crate::model::{layout, rejections};
 /// The kinds that a proxy may refuse for what it held before.
 const KINDS: [Kind; 3] = [Kind::Cluster, Kind::Listener, Kind::Extension];
 
+/// Whether a proxy has rejected the snapshot's current version.
+pub fn is_rejected(view: &View, snapshot: &str) -> bool {
+    view.records.contains_key(&rejections::key(snapshot))
+        && rejections::current_version(view, snapshot)
+            .is_some_and(|version| rejections::mark(view, snapshot, version).is_some())
+}
+
 pub(crate) fn update(
     view: &View,
     schema: &Schema,
@@ -18,8 +25,7 @@ pub(crate) fn update(
     resources: &[Resource],
 ) -> Update {
     // Proxies do not hold a version that they have rejected, and nothing may stand in the way of mending it.
-    let version = current.version.as_ref().map_or(0, |info| info.version);
-    if rejections::mark(view, snapshot, version).is_some() {
+    if is_rejected(view, snapshot) {
         return Update::default();
     }
     let given = resources.iter().filter(|resource| KINDS.contains(&resource.kind));

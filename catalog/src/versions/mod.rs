@@ -4,11 +4,14 @@
 
 mod checks;
 mod in_place;
+mod items;
 mod lifted;
 mod planner;
 pub mod staging;
 pub mod superseded;
 
 pub use self::checks::bounded;
+pub use self::in_place::is_rejected;
+pub use self::items::{Stored, differences, patched};
 pub use self::lifted::is_lifted;
 pub use self::planner::{Planner, plan_removal, run_planner};

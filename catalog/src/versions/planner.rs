@@ -1,19 +1,17 @@
 //! Snapshot writes as pure functions from a view, a request and the time to a transaction.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use chancery_proto::{Document, Patch, Resource, Schema, Update, canonical_name, content_hash};
-use chancery_store::{Key, NewVersion, Op, Put, Record, Txn, VersionInfo, View};
+use chancery_proto::{Document, Patch, Resource, Schema, Update, canonical_name};
+use chancery_store::{Key, NewVersion, Op, Record, Txn, VersionInfo, View};
 
 use super::checks::{self, bounded};
-use super::lifted::is_lifted;
-use super::staging::{self, Draft, Staging};
+use super::items::{self, Stored};
+use super::staging::{self, Draft, SharedRollout, Staging};
 use super::{in_place, superseded};
-use crate::model::layout::{self, ItemMeta, SnapshotMeta};
 use crate::model::{
-    Conditions, Error, Intent, Outcome, Settings, Subject, WriteOptions, names, redaction,
+    Conditions, Error, Intent, Outcome, Settings, Subject, WriteOptions, layout, names, redaction,
     rejections, rollouts, snapshot,
 };
 use crate::transaction::schemas::{self, SchemaId};
@@ -29,6 +27,8 @@ pub struct Planner<'a> {
     pub steady_ms: u64,
     pub name: &'a str,
     pub options: &'a WriteOptions,
+    /// Set if the version goes out with a layer's rollout.
+    pub shared: Option<&'a SharedRollout>,
 }
 
 impl Planner<'_> {
@@ -47,7 +47,7 @@ impl Planner<'_> {
         document: &'d Document,
     ) -> Result<(Cow<'d, [Resource]>, Vec<String>), Error> {
         let stored = |new: &Resource| {
-            let item = self.current()?.item(new.kind.label(), &new.name)?;
+            let item = self.own()?.item(new.kind.label(), &new.name)?;
             Some(layout::resource(new.kind, &new.name, item))
         };
         let (resources, warnings) = self.schema.restore(&document.resources, stored)?;
@@ -58,36 +58,8 @@ impl Planner<'_> {
         let current = snapshot::existing(self.view, self.name)?;
         self.check_conditions()?;
         let (put, mut warnings) = self.with_secrets(&patch.put)?;
-        let place = |resource: &Resource| (resource.kind, resource.name.clone());
-        let mut merged: BTreeMap<_, _> = layout::resources(current)
-            .into_iter()
-            .map(|resource| (place(&resource), resource))
-            .collect();
-        let mut gone = Vec::new();
-        for target in &patch.remove {
-            match merged.remove(&(target.kind, target.name.clone())) {
-                Some(resource) => gone.push(resource),
-                None => warnings
-                    .push(format!("there is no {} {:?} to remove", target.kind, target.name)),
-            }
-        }
-        gone.extend(
-            put.iter().filter_map(|resource| merged.insert(place(resource), resource.clone())),
-        );
-
-        // What was lifted out of a listener or cluster goes with it: the user never wrote that name.
-        let mut orphans: BTreeSet<_> = gone
-            .iter()
-            .flat_map(|owner| owner.references.iter().filter(|to| is_lifted(&owner.name, to)))
-            .collect();
-        for used in merged.values().flat_map(|resource| &resource.references) {
-            orphans.remove(used);
-        }
-        for orphan in orphans {
-            merged.remove(&(orphan.kind, orphan.name.clone()));
-        }
-
-        let resources: Vec<Resource> = merged.into_values().collect();
+        let resources =
+            items::patched(layout::resources(current), &put, &patch.remove, &mut warnings);
         let declared =
             [layout::external_clusters(current), patch.put.external_clusters.clone()].concat();
         let external = self.external_clusters(declared)?;
@@ -96,26 +68,30 @@ impl Planner<'_> {
         self.version(&resources, external, warnings, &self.options.message)
     }
 
-    /// Makes the content of `target`, which was `version` of this snapshot, the next version.
-    pub fn rollback(&self, version: u64, target: &Record) -> Result<Plan, Error> {
-        self.check_conditions()?;
+    /// Makes the content of `target`, an earlier version of this snapshot, the next version.
+    pub fn rollback(&self, target: &Record) -> Result<Plan, Error> {
         let resources = layout::resources(target);
-        // A descriptor set that the old version needs may have been removed since.
+        let external = self.external_clusters(layout::external_clusters(target))?;
+        self.version(
+            &resources,
+            external,
+            self.certificate_warnings(&resources),
+            &self.options.message,
+        )
+    }
+
+    /// A descriptor set that an old version needs may have been removed since.
+    pub fn check_decodable(&self, version: u64, target: &Record) -> Result<(), Error> {
         let current = snapshot::existing(self.view, self.name)?;
-        for resource in resources.iter().filter(|resource| !holds(current, resource)) {
+        for resource in
+            layout::resources(target).iter().filter(|resource| !items::holds(current, resource))
+        {
             self.schema.to_json(resource).map_err(|problems| Error::Undecodable {
                 subject: Subject::Version { snapshot: self.name.to_owned(), version },
                 problems: problems.into(),
             })?;
         }
-        let external = self.external_clusters(layout::external_clusters(target))?;
-        let message = match self.options.message.as_str() {
-            "" => format!("Roll back to version {version}"),
-            given => given.to_owned(),
-        };
-        let options = &WriteOptions { intent: Intent::Rollback, ..self.options.clone() };
-        let warnings = self.certificate_warnings(&resources);
-        Planner { options, ..*self }.version(&resources, external, warnings, &message)
+        Ok(())
     }
 
     /// What manifests compile to is whole and checked already.
@@ -135,22 +111,22 @@ impl Planner<'_> {
     }
 
     /// A rollback only warns of faulty certificates, since it must always be possible.
-    fn certificate_warnings(&self, resources: &[Resource]) -> Vec<String> {
+    pub fn certificate_warnings(&self, resources: &[Resource]) -> Vec<String> {
         let stored = || resources.to_vec();
         self.schema.check_certificates(resources, None, stored, self.now_ms).unwrap_or_default()
     }
 
-    fn current(&self) -> Option<&Record> {
+    /// The snapshot's own record, without what it inherits.
+    fn own(&self) -> Option<&Record> {
         self.view.records.get(&layout::snapshot_key(self.name)).map(|record| &**record)
     }
 
-    fn check_conditions(&self) -> Result<(), Error> {
-        let version =
-            self.current().and_then(|record| record.version.as_ref()).map(|info| info.version);
+    pub fn check_conditions(&self) -> Result<(), Error> {
+        let version = rejections::current_version(self.view, self.name);
         self.options.conditions.check(&Subject::Snapshot(self.name.to_owned()), version)
     }
 
-    fn external_clusters(&self, mut declared: Vec<String>) -> Result<Vec<String>, Error> {
+    pub fn external_clusters(&self, mut declared: Vec<String>) -> Result<Vec<String>, Error> {
         declared.extend(
             self.options.external_clusters.iter().map(|name| canonical_name(name).into_owned()),
         );
@@ -171,16 +147,28 @@ impl Planner<'_> {
         &self,
         resources: &[Resource],
         external_clusters: Vec<String>,
+        warnings: Vec<String>,
+        message: &str,
+    ) -> Result<Plan, Error> {
+        self.version_as(resources, Stored::plain(resources, external_clusters), warnings, message)
+    }
+
+    /// `resources` is all that the version serves, and `stored` how its record holds that.
+    pub(crate) fn version_as(
+        &self,
+        resources: &[Resource],
+        stored: Stored,
         mut warnings: Vec<String>,
         message: &str,
     ) -> Result<Plan, Error> {
-        let Planner { view, name, options, now_ms, steady_ms, settings, schema } = *self;
-        let (key, current) = (layout::snapshot_key(name), self.current());
+        let Planner { view, name, options, now_ms, steady_ms, settings, schema, shared } = *self;
+        let (key, current) = (layout::snapshot_key(name), snapshot::current(view, name));
+        let (current, Stored { hash, meta, items, is_relinked }) = (current.as_deref(), stored);
         let info = current.and_then(|record| record.version.as_ref());
-        let hash = content_hash(resources, &external_clusters);
         // The assignments of a compiled snapshot may come in the same transaction.
-        let is_compiled = name.starts_with(names::RESERVED_PREFIX);
-        if !is_compiled {
+        let is_compiled = name.starts_with(names::RESERVED_PREFIX) && !snapshot::is_stack(name);
+        let is_layer = meta.is_layer;
+        if !name.starts_with(names::RESERVED_PREFIX) && !is_layer {
             warnings.extend(checks::unassigned(view, name, resources));
         }
 
@@ -192,12 +180,13 @@ impl Planner<'_> {
             outcome.diff = Some(redaction::diff(schema, &before, resources, options.reveal));
         }
 
-        let meta = layout::encode(&SnapshotMeta { external_clusters });
-        let (puts, removes) = changes(current, resources);
-        let same_items = puts.is_empty()
+        let meta = layout::encode(&meta);
+        let (puts, removes) = items::resource_edits(current, resources);
+        let same_items = items.is_none()
+            && puts.is_empty()
             && removes.is_empty()
             && current.is_some_and(|record| record.meta == meta);
-        if let Some(info) = info.filter(|info| same_items || info.hash == hash) {
+        if let Some(info) = info.filter(|info| same_items || (info.hash == hash && !is_relinked)) {
             let VersionInfo { version, revision, hash, .. } = info.clone();
             (outcome.warnings, outcome.staged) =
                 (bounded(warnings), rollouts::active(view, name).is_some());
@@ -206,12 +195,12 @@ impl Planner<'_> {
         if options.intent == Intent::Release {
             checks::check_size(name, current, resources)?;
         }
-        let draft = Draft { view, name, options, hash: &hash, now_ms };
+        let draft = Draft { view, name, options, hash: &hash, now_ms, shared, is_layer };
         let mut about_staging = Vec::new();
         let staging = Staging::of(draft, &mut about_staging)?;
         let mut update = Update::default();
         if let Some(current) = current.filter(|_| !staging.undoes(&hash)) {
-            if !is_compiled {
+            if !is_compiled && !is_layer {
                 update = in_place::update(view, schema, name, current, resources);
             }
             if !options.force {
@@ -229,10 +218,21 @@ impl Planner<'_> {
 
         let (author, message, keep) =
             (options.author.clone(), message.to_owned(), settings.history_limit);
-        let version = Some(NewVersion { hash: hash.clone(), author, message, keep });
+        // The versions that it has inherited since its own last one have taken their numbers.
+        let skip = current.zip(self.own()).map_or(0, |(current, own)| {
+            layout::version_number(current) - layout::version_number(own)
+        });
+        let version = Some(NewVersion { hash: hash.clone(), author, message, keep, skip });
+        let (puts, mut removes) =
+            items.map_or((puts, removes), |items| items::item_edits(self.own(), items));
+        txn.ops.extend(
+            current
+                .filter(|_| is_relinked)
+                .map(|current| items::touch(key.clone(), current, &mut removes)),
+        );
         txn.ops.push(Op::Edit { key, puts, removes, meta: Some(meta), version });
         txn.ops.extend(staging.into_iter().chain(rejections::unpin(view, name)));
-        if let Some(current) = current {
+        if let Some(current) = current.filter(|_| !is_layer) {
             let superseded_record =
                 view.records.get(&layout::superseded_key(name)).map(|record| &**record);
             txn.conditions.push(if_unchanged(view, layout::superseded_key(name)));
@@ -267,8 +267,9 @@ pub fn plan_removal(
     conditions: &Conditions,
     now_ms: u64,
 ) -> Result<Plan, Error> {
-    let version = snapshot::existing(view, name)?.version.as_ref().map(|info| info.version);
-    conditions.check(&Subject::Snapshot(name.to_owned()), version)?;
+    snapshot::existing(view, name)?;
+    conditions
+        .check(&Subject::Snapshot(name.to_owned()), rejections::current_version(view, name))?;
     let txn = Txn {
         conditions: vec![if_unchanged(view, layout::snapshot_key(name))],
         ops: layout::PARTS.map(|kind| Op::Delete { key: Key::new(kind, name) }).into(),
@@ -276,36 +277,6 @@ pub fn plan_removal(
         ..Txn::default()
     };
     Ok(Plan { txn, outcome: Outcome { changed: true, ..Outcome::default() } })
-}
-
-fn holds(record: &Record, resource: &Resource) -> bool {
-    record
-        .item(resource.kind.label(), &resource.name)
-        .is_some_and(|item| layout::is_stored_as(resource, item))
-}
-
-fn changes(current: Option<&Record>, resources: &[Resource]) -> (Vec<Put>, Vec<(String, String)>) {
-    let put = |resource: &Resource| Put {
-        group: resource.kind.label().to_owned(),
-        name: resource.name.clone(),
-        body: resource.body.clone(),
-        meta: layout::encode(&ItemMeta::of(resource)),
-    };
-    let puts = resources
-        .iter()
-        .filter(|resource| !current.is_some_and(|record| holds(record, resource)))
-        .map(put)
-        .collect();
-
-    let wanted: HashSet<(&str, &str)> =
-        resources.iter().map(|resource| (resource.kind.label(), resource.name.as_str())).collect();
-    let mut removes = Vec::new();
-    for (label, group) in current.iter().flat_map(|record| &record.groups) {
-        let unwanted =
-            group.items.keys().filter(|name| !wanted.contains(&(label.as_str(), &***name)));
-        removes.extend(unwanted.map(|name| (label.clone(), name.to_string())));
-    }
-    (puts, removes)
 }
 
 /// Planning is linear in the size of the snapshot, so it too runs off the async threads.
@@ -330,6 +301,7 @@ pub async fn run_planner(
             steady_ms,
             name: &name,
             options: &options,
+            shared: None,
         })
     };
     runner.workers.run(Lane::Configuration, work).await?

@@ -1,14 +1,15 @@
 //! The part of a transaction that begins, widens or ends a rollout, as pure functions.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use chancery_api::policy::{Policy, Stages};
 use chancery_proto::{Kind, Reference};
-use chancery_store::{Op, Put, Record, Txn, View};
+use chancery_store::{Op, Put, Record, Store, Txn, View};
 
 use crate::model::layout::{self, DRAIN_GROUP, DrainMeta, SupersededMeta};
-use crate::model::rollout_state::{Cause, Ending, LastGood, Phase, Rollout};
+use crate::model::rollout_state::{Cause, Ending, LastGood, Opened, Phase, Rollout};
 use crate::model::rollouts::{self, ADDED_GROUP, StoredRollout, WAVES_GROUP};
 use crate::model::{Error, Intent, WriteOptions, snapshot};
 use crate::transaction::{if_unchanged, require_unfrozen};
@@ -25,6 +26,15 @@ pub struct Draft<'a> {
     /// The hash of its content, which differs from the current version's.
     pub hash: &'a str,
     pub now_ms: u64,
+    pub shared: Option<&'a SharedRollout>,
+    pub is_layer: bool,
+}
+
+/// One rollout for all the records that a change of layers gives a version.
+pub struct SharedRollout {
+    /// The layer whose record has the decisions.
+    pub leader: String,
+    pub policy: Policy,
 }
 
 /// What a new version does about rollouts.
@@ -41,6 +51,15 @@ impl<'a> Staging<'a> {
         let Draft { view, name, options, hash, .. } = draft;
         let is_return = options.intent != Intent::Release;
         let latest = rollouts::read(view, name)?;
+        if let Some(shared) = draft.shared {
+            // A new layer falls back on an empty one.
+            let has_last_good = draft.is_layer || snapshot::existing(view, name).is_ok();
+            return Ok(if has_last_good {
+                Staging::Begin(shared.policy.clone(), latest)
+            } else {
+                Staging::AtOnce
+            });
+        }
         let follows_default = !is_return || !options.rollout.is_empty();
         let unopened = latest.as_ref().map(|stored| &stored.rollout);
         let unopened =
@@ -109,8 +128,8 @@ impl<'a> Staging<'a> {
         puts: &[Put],
         removes: &[(String, String)],
     ) -> Result<Vec<Op>, Error> {
-        let Draft { view, name, options, hash, now_ms } = draft;
-        let undoes = self.undoes(hash);
+        let Draft { view, name, options, hash, now_ms, shared, .. } = draft;
+        let undoes = self.undoes(hash) || matches!(options.intent, Intent::Undo(..));
         match self {
             Staging::AtOnce => Ok(Vec::new()),
             Staging::End(mut stored, ending) => {
@@ -125,14 +144,18 @@ impl<'a> Staging<'a> {
                 save(name, &stored, None)
             }
             Staging::Begin(policy, earlier) => {
-                let current = snapshot::existing(view, name)?;
+                let own = snapshot::existing(view, name).cloned().unwrap_or_default();
+                let current = &*snapshot::resolve(view, &own);
                 let mut rollout = Rollout {
                     version: current.version.as_ref().map_or(1, |info| info.version + 1),
                     hash: hash.to_owned(),
                     author: options.author.clone(),
                     started_ms: now_ms,
                     epoch: view.epoch,
-                    ..Rollout::new(policy, last_good(current, earlier.as_ref()))
+                    led_by: shared
+                        .map(|shared| shared.leader.clone())
+                        .filter(|leader| leader != name),
+                    ..Rollout::new(policy, last_good(view, current, earlier.as_ref()))
                 };
                 let is_unreleased = |stored: &&StoredRollout<'_>| {
                     stored.rollout.phase.is_active()
@@ -145,6 +168,12 @@ impl<'a> Staging<'a> {
                 let touched = touched.chain(removes.iter().map(|(group, name)| (group, name)));
                 let puts =
                     undo_items(current, replaced.as_ref().map(|stored| stored.record), touched);
+                // The pin is on the snapshot's own version. It stays where it is if this one takes another's place.
+                let pinned = own
+                    .version
+                    .as_ref()
+                    .filter(|_| replaced.is_none())
+                    .map(|info| pin(name, Some(info.version)));
                 if let Some(replaced) = replaced {
                     let earlier = [replaced.began()].into_iter().chain(replaced.rollout.replaces);
                     rollout.replaces = earlier.take(MAX_REPLACED).collect();
@@ -154,17 +183,23 @@ impl<'a> Staging<'a> {
                 let (key, meta) = (rollouts::key(name), Some(rollouts::encode(&rollout)?));
                 let edit =
                     Op::Edit { key: key.clone(), puts, removes: Vec::new(), meta, version: None };
-                Ok(vec![Op::Delete { key }, edit, pin(name, Some(rollout.last_good.version))])
+                Ok([Op::Delete { key }, edit].into_iter().chain(pinned).collect())
             }
         }
     }
 }
 
-fn last_good(current: &Record, earlier: Option<&StoredRollout<'_>>) -> LastGood {
+fn last_good(view: &View, current: &Record, earlier: Option<&StoredRollout<'_>>) -> LastGood {
     let info = current.version.clone().unwrap_or_default();
+    let of_stack =
+        layout::meta(current).link.and_then(|link| rollouts::read(view, &link.stack).ok()?);
     let revision = |kind: Kind| {
         let written = current.groups.get(kind.label())?.revision;
-        let settled = earlier.map_or(written, |earlier| earlier.settled(kind));
+        let settled = earlier
+            .into_iter()
+            .chain(&of_stack)
+            .map(|stored| stored.settled(kind))
+            .fold(written, u64::max);
         Some((kind.label().to_owned(), settled))
     };
     let revisions: std::collections::BTreeMap<_, _> =
@@ -175,6 +210,7 @@ fn last_good(current: &Record, earlier: Option<&StoredRollout<'_>>) -> LastGood 
         hash: info.hash,
         external_clusters: layout::external_clusters(current),
         revisions,
+        is_layered: snapshot::is_layered(current),
     }
 }
 
@@ -204,7 +240,7 @@ fn undo_items<'a>(
     }
     for (group, name) in touched {
         let Some(kind) = Kind::from_label(group) else { continue };
-        let added = layout::drain_name(&Reference { kind, name: name.clone() });
+        let added = layout::qualified_name(&Reference { kind, name: name.clone() });
         if is_known(group, name) || is_known(ADDED_GROUP, &added) {
             continue;
         }
@@ -233,6 +269,19 @@ fn pin(name: &str, version: Option<u64>) -> Op {
     Op::Pin { key: layout::snapshot_key(name), label: PIN.to_owned(), version }
 }
 
+/// The snapshot's own record at the last good version of its active rollout.
+pub async fn pinned(store: &Store, view: &View, name: &str) -> Result<Arc<Record>, Error> {
+    let version = snapshot::existing(view, name)?.pins.get(PIN).copied().unwrap_or(0);
+    snapshot::own_record_at(store, view, name, version).await
+}
+
+/// Ends an active rollout without making a version.
+pub fn end(view: &View, name: &str, ending: Ending, now_ms: u64) -> Result<Vec<Op>, Error> {
+    let Some(mut stored) = rollouts::active(view, name) else { return Ok(Vec::new()) };
+    stored.rollout.end(ending, now_ms);
+    save(name, &stored, None)
+}
+
 /// Writes the changed state of an active rollout. `members` are those of its latest wave, if that is new.
 fn save(name: &str, stored: &StoredRollout<'_>, members: Option<&[u64]>) -> Result<Vec<Op>, Error> {
     let StoredRollout { rollout, record, .. } = stored;
@@ -259,8 +308,30 @@ fn save(name: &str, stored: &StoredRollout<'_>, members: Option<&[u64]>) -> Resu
     Ok([edit].into_iter().chain((!rollout.phase.is_active()).then(|| pin(name, None))).collect())
 }
 
-/// The transaction for a change of an active rollout that makes no version.
+/// The transaction for a change of an active rollout that makes no version. A new wave, or its completion, is repeated in the records that follow it.
 pub fn update(
+    view: &View,
+    name: &str,
+    stored: &StoredRollout<'_>,
+    members: Option<&[u64]>,
+    now_ms: u64,
+    drained_ms: u64,
+) -> Result<Txn, Error> {
+    let mut txn = update_one(view, name, stored, members, now_ms, drained_ms)?;
+    let Rollout { waves, ended_ms, .. } = &stored.rollout;
+    for (name, mut follower) in rollouts::followers(view, name, stored.began()) {
+        if follower.rollout.waves.len() < waves.len() || ended_ms.is_some() {
+            follower.rollout.waves.resize(waves.len(), Opened::default());
+            ended_ms.inspect(|ended_ms| follower.rollout.complete(*ended_ms));
+            let mut part = update_one(view, name, &follower, members, now_ms, drained_ms)?;
+            txn.conditions.append(&mut part.conditions);
+            txn.ops.append(&mut part.ops);
+        }
+    }
+    Ok(txn)
+}
+
+fn update_one(
     view: &View,
     name: &str,
     stored: &StoredRollout<'_>,

@@ -56,7 +56,7 @@ pub(crate) fn edit(
                 drains.extend(
                     used.iter()
                         .filter(|to| kept.binary_search(to).is_err())
-                        .map(layout::drain_name),
+                        .map(layout::qualified_name),
                 );
             }
             if successor.is_none() || kind == Kind::Cluster {

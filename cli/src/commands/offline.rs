@@ -89,6 +89,10 @@ impl FileFlags {
             Schema::with_descriptors(sets.iter().map(Vec::as_slice))?
         };
         let mut document = schema.read_checked(&input.sources(), &self.external_cluster)?;
+        if document.layering.is_used() {
+            return Err(Failure::usage("a file with layers or patches is checked where its layers are")
+                .hint("use `chancery apply --dry-run` or `chancery sync --dry-run`, and `chancery get --resolved` to print it"));
+        }
         document.external_clusters.extend(self.external_cluster.iter().cloned());
         document.external_clusters.sort();
         document.external_clusters.dedup();

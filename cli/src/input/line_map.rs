@@ -15,7 +15,10 @@ impl LineMap {
 
     pub fn restore(&self, mut failure: Failure) -> Failure {
         for finding in &mut failure.findings {
-            if let Some((file, line)) = finding.line.and_then(|line| self.locate(line)) {
+            // A finding that has a file is in a stored layer.
+            if let Some((file, line)) =
+                finding.line.filter(|_| finding.file.is_none()).and_then(|line| self.locate(line))
+            {
                 (finding.file, finding.line) = (Some(file.to_owned()), Some(line));
             }
             finding.message = self.restore_text(&finding.message);

@@ -8,6 +8,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use chancery_api::client::{Client, Reply, Request};
+use chancery_api::snapshots::FileStart;
 use chancery_proto::{MAX_INPUT_BYTES, Source};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -16,6 +17,9 @@ use self::folder::is_kustomization;
 use self::line_map::LineMap;
 use crate::failure::Failure;
 use crate::{term, values};
+
+/// The names of more files would make the URL too long.
+const MAX_NAMED_FILES: usize = 40;
 
 struct File {
     name: String,
@@ -96,6 +100,26 @@ impl Input {
         warnings.iter_mut().for_each(|warning| *warning = lines.restore_warning(warning));
         reply.json["warnings"] = warnings.clone().into();
         Ok(reply)
+    }
+
+    /// Where each file starts in the joined stream. Only layers keep that, and an earlier release would refuse it.
+    pub fn file_starts(&self) -> Result<Vec<FileStart>, Failure> {
+        let has_layers = |file: &File| {
+            let has_key = |document: &Value| {
+                ["layer", "layers", "patches"].iter().any(|key| !document[key].is_null())
+            };
+            // Parsing a large file again is slow, and most have none of these words.
+            file.text().is_ok_and(|text| text.contains("layer") || text.contains("patches"))
+                && file.documents().is_ok_and(|documents| documents.iter().any(has_key))
+        };
+        if self.files.len() > MAX_NAMED_FILES || !self.files.iter().any(has_layers) {
+            return Ok(Vec::new());
+        }
+        let start = |(line, name): (u32, String)| FileStart {
+            line,
+            name: name[name.ceil_char_boundary(name.len().saturating_sub(100))..].to_owned(),
+        };
+        Ok(self.join()?.1.starts.into_iter().map(start).collect())
     }
 
     /// Joins the files into one YAML stream, the only form in which the API takes several.

@@ -6,14 +6,15 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use super::layering::Place;
 use super::locate::{origin, problem_at_name, subject};
 use super::references::{MAX_USAGE_BYTES, Usage, is_own_stream};
-use super::types::{Document, FILES_CLUSTER, XDS_CLUSTER};
+use super::types::{Document, FILES_CLUSTER, Origin, Written, XDS_CLUSTER};
 use super::{address, conflicts, references};
 use crate::descriptor::Pool;
 use crate::message::{decode_known_fields, decode_only};
 use crate::name::canonical_name;
-use crate::problem::{Report, quote};
+use crate::problem::{Report, Subject, quote};
 use crate::resource::{Kind, Reference, Resource};
 use crate::suggest;
 
@@ -23,12 +24,13 @@ const OWN_CLUSTERS: [&str; 2] = [XDS_CLUSTER, FILES_CLUSTER];
 /// Suggestions are limited, because each compares a name with every name of its kind.
 const MAX_SUGGESTIONS: usize = 10;
 
-/// Checks names, references, listener addresses and VHDS domains.
+/// Checks names, references, listener addresses and VHDS domains. A reference that `is_elsewhere` is not missing.
 pub(crate) fn check_snapshot(
     pool: &Pool,
     resources: &[Resource],
     external: &[String],
     input: Option<&Document>,
+    is_elsewhere: &dyn Fn(&Reference) -> bool,
     report: &mut Report,
 ) {
     let external: Vec<_> = external.iter().map(|name| canonical_name(name)).collect();
@@ -50,7 +52,7 @@ pub(crate) fn check_snapshot(
     conflicts::source_clusters(resources, &names[Kind::Cluster as usize], &external, input, report);
     names[Kind::Cluster as usize].extend(external);
 
-    missing_references(pool, resources, &names, input, report);
+    missing_references(pool, resources, &names, input, is_elsewhere, report);
     listener_addresses(pool, resources, input, report);
     virtual_hosts(pool, resources, input, report);
     conflicts::target_types(pool, resources, input, report);
@@ -62,12 +64,14 @@ fn missing_references(
     resources: &[Resource],
     names: &[HashSet<&str>],
     input: Option<&Document>,
+    is_elsewhere: &dyn Fn(&Reference) -> bool,
     report: &mut Report,
 ) {
     // A missing assignment is no error: it may be among the live endpoints, or be written later.
     let is_missing = |target: &Reference| {
         target.kind != Kind::Endpoints
             && !names[target.kind as usize].contains(target.name.as_str())
+            && !is_elsewhere(target)
     };
     let mut hints: HashMap<Reference, Option<String>> = HashMap::new();
     for resource in resources.iter().filter(|resource| resource.references.iter().any(is_missing)) {
@@ -95,6 +99,34 @@ fn missing_references(
             });
         }
     }
+}
+
+/// Adds a resource's position to a document that stands for a composed snapshot. `whose` follows its name in problems.
+pub(crate) fn locate(
+    pool: &Pool,
+    document: &mut Document,
+    resource: &Resource,
+    written: Written<'_>,
+    whose: &str,
+) {
+    let mut found = match written {
+        Written::In(input) => {
+            let Some(found) = origin(resource, Some(input)) else { return };
+            found.clone()
+        }
+        Written::At(Place(file, line)) => Origin {
+            subject: Subject { file, resource: None }.named(resource.kind, &resource.name),
+            name_line: line,
+            address_line: line,
+            usages: stored_usages(pool, resource)
+                .into_iter()
+                .map(|usage| Usage { line, ..usage })
+                .collect(),
+            source_clusters: Vec::new(),
+        },
+    };
+    found.subject.resource = found.subject.resource.map(|name| format!("{name} {whose}"));
+    document.origins.entry(resource.kind).or_default().insert(resource.name.clone(), found);
 }
 
 /// Where a stored resource uses its references. A reference whose field cannot be found is listed without one.

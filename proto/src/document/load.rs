@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::builder::Builder;
 use super::check_snapshot::{check_snapshot, listener_addresses};
 use super::item::ItemReader;
+use super::layering;
 use super::types::{Document, MAX_RESOURCES, Patch, Source};
 use crate::descriptor::{MessageType, Pool};
 use crate::name::{MAX_NAME_BYTES, canonical_name};
@@ -16,8 +17,8 @@ use crate::{suggest, text};
 const BOOTSTRAP_TYPE: &str = "envoy.config.bootstrap.v3.Bootstrap";
 const RESPONSE_TYPE: &str = "envoy.service.discovery.v3.DiscoveryResponse";
 /// Keys that the API adds when it returns a snapshot. They are ignored, so that a reply can be written back.
-const REPLY_KEYS: [&str; 8] =
-    ["name", "version", "revision", "hash", "author", "time", "message", "sources"];
+const REPLY_KEYS: [&str; 9] =
+    ["name", "version", "revision", "hash", "author", "time", "message", "sources", "origins"];
 const STATIC_SECTIONS: [(&str, Kind); 3] =
     [("listeners", Kind::Listener), ("clusters", Kind::Cluster), ("secrets", Kind::Secret)];
 
@@ -44,14 +45,11 @@ pub(crate) fn read_checked(
     external.sort();
     external.dedup();
     // The part that could not be read may define any resource, so no reference can be called missing.
-    if *is_complete {
-        check_snapshot(
-            pool,
-            &document.resources,
-            &document.external_clusters,
-            Some(document),
-            report,
-        );
+    // A file with layers or patches is checked once it is composed, and a layer's references in the snapshots that use it.
+    let is_layer = document.layering.layer;
+    if *is_complete && (is_layer || !document.layering.is_used()) {
+        let Document { resources, external_clusters, .. } = &*document;
+        check_snapshot(pool, resources, external_clusters, Some(document), &|_| is_layer, report);
     }
     Ok(loader.finish()?.put)
 }
@@ -109,6 +107,10 @@ impl<'s> Loader<'s> {
             let message = "found nothing to serve: expected static_resources with listeners, clusters or secrets, \
                            or a resources list; for an empty snapshot write `resources: []`";
             loader.error("", 0, message);
+        }
+        let layering = &loader.builder.document.layering;
+        if !layering.shared_with.is_empty() && !layering.layer {
+            loader.error("shared_with", 0, "is only for a layer, whose file says `layer: true`");
         }
         loader.builder.document.resources.sort_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
         loader.builder.document.external_clusters.sort();
@@ -176,7 +178,7 @@ impl<'s> Loader<'s> {
         }
         let (bootstrap, response) =
             (self.pool.builtin_type(BOOTSTRAP_TYPE), self.pool.builtin_type(RESPONSE_TYPE));
-        for Member { key, line, value } in members {
+        for member @ Member { key, line, value } in members {
             match &**key {
                 "static_resources" | "staticResources" => self.static_resources(value),
                 "resources" if !self.is_within_limit(value) => {}
@@ -187,6 +189,18 @@ impl<'s> Loader<'s> {
                     }
                 }
                 "external_clusters" | "externalClusters" => self.external_clusters(value),
+                key if layering::KEYS.contains(&key) && self.remove.is_some() => self.error(
+                    key,
+                    *line,
+                    "a PATCH changes only resources; write the whole file with PUT",
+                ),
+                key if layering::KEYS.contains(&key) => {
+                    let Builder { document, report, .. } = &mut self.builder;
+                    let into = (&mut document.layering, &mut document.layering_places);
+                    layering::read(member, &self.file, into, report);
+                    self.has_content |= !document.layering.layers.is_empty()
+                        || !document.layering.patches.is_empty();
+                }
                 "remove" if self.remove.is_some() => {
                     value.items().iter().for_each(|item| self.removal(item))
                 }
@@ -291,7 +305,7 @@ fn unknown_top_level_field(bootstrap: &MessageType, key: &str) -> String {
         "; it goes under static_resources".to_owned()
     } else {
         let known = bootstrap.fields.iter().map(|field| field.name.as_str());
-        suggest::hint(key, known.chain(["resources", "external_clusters"]))
+        suggest::hint(key, known.chain(["resources", "external_clusters"]).chain(layering::KEYS))
             .unwrap_or_else(|| EXPECTED.to_owned())
     };
     format!("unknown top-level field {}{fix}", quote(key))

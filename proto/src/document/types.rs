@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::layering::{Layering, LayeringPlaces, Place};
 use super::references::Usage;
 use crate::problem::Subject;
 use crate::resource::{Kind, Reference, Resource};
@@ -31,6 +32,8 @@ pub struct Document {
     /// Clusters that live in the proxies' own bootstrap. Sorted and distinct.
     pub external_clusters: Vec<String>,
     pub warnings: Vec<String>,
+    pub layering: Layering,
+    pub layering_places: LayeringPlaces,
     pub(super) origins: HashMap<Kind, HashMap<String, Origin>>,
 }
 
@@ -54,7 +57,20 @@ pub(super) struct Origin {
     pub source_clusters: Vec<Usage>,
 }
 
+/// Where a resource of a composed snapshot was written.
+pub enum Written<'a> {
+    /// In this input, which knows the line of each field.
+    In(&'a Document),
+    At(Place),
+}
+
 impl Document {
+    /// Where the input has a resource of this kind and name.
+    pub fn place(&self, resource: &Resource) -> Option<Place> {
+        let origin = self.origin(resource.kind, &resource.name)?;
+        Some(Place(origin.subject.file.clone(), origin.name_line))
+    }
+
     pub(super) fn origin(&self, kind: Kind, name: &str) -> Option<&Origin> {
         self.origins.get(&kind)?.get(name)
     }

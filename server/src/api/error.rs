@@ -99,6 +99,7 @@ fn classify(error: &ApiError) -> (u16, &'static str, &'static str) {
             Error::Exists(_) => (409, "exists", "The name is taken"),
             Error::Guard(_) => (409, "guard", "Stopped by a guard"),
             Error::Rollout(_) => (409, "rollout", "A rollout stands in the way"),
+            Error::InUse(_) => (409, "in-use", "It is in use"),
             Error::Upgrade(..) => (409, "upgrade-needed", "A member runs an earlier release"),
             Error::Frozen(_) => (409, "frozen", "Configuration is frozen"),
             Error::DescriptorsInUse { .. } => {

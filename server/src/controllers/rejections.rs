@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chancery_catalog::rejections::{self, Mark};
-use chancery_catalog::{Error, layout};
+use chancery_catalog::{Error, snapshot};
 use chancery_store::View;
 use chancery_xds::VersionRejected;
 
@@ -49,8 +49,7 @@ async fn mark(context: &Context, rejected: &VersionRejected) -> Result<(), Error
 
 /// If it is the current version: how many proxies have accepted it, and whether that is all of them.
 async fn acceptance(context: &Context, view: &View, snapshot: &str, version: u64) -> (usize, bool) {
-    let record = view.records.get(&layout::snapshot_key(snapshot));
-    let info = record.and_then(|record| record.version.as_ref());
+    let info = snapshot::existing(view, snapshot).ok().and_then(|own| snapshot::version(view, own));
     let Some(info) = info.filter(|info| info.version == version) else { return (0, false) };
     let goal = Goal { snapshot: Some(snapshot), revision: info.revision, ..Goal::default() };
     let delivery = context.fleet.delivery(goal, Duration::ZERO, std::future::pending()).await;

@@ -1,13 +1,15 @@
 //! Publishes each view of the store to xDS.
 
 mod contents;
+#[cfg(test)]
+mod tests;
 mod world;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use chancery_catalog::{Catalog, layout};
+use chancery_catalog::{Catalog, layout, snapshot};
 use chancery_store::Store;
 use chancery_xds::Hub;
 use tokio::runtime::Handle;
@@ -21,10 +23,10 @@ pub fn start(
     hub: Arc<Hub>,
 ) -> Result<tokio::sync::oneshot::Receiver<()>> {
     let (reader, runtime) = (store.clone(), Handle::current());
-    let history = move |name: &str, version| {
-        let read = reader.record_at(&layout::snapshot_key(name), version);
+    let history = move |view: &chancery_store::View, name: &str, version| {
+        let read = snapshot::record_at(&reader, view, name, version);
         let record = tokio::task::block_in_place(|| runtime.block_on(read));
-        record.inspect_err(|error| tracing::warn!(%error, "cannot read a version")).ok()?
+        record.inspect_err(|error| tracing::warn!(%error, "cannot read a version")).ok()
     };
     let (mut views, mut builder) = (store.watch(), WorldBuilder::new(Box::new(history)));
     let mut publish = move |view: Arc<chancery_store::View>| {

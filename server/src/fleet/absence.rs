@@ -58,12 +58,14 @@ impl LocalLedger {
     fn missing(&self, MissingRequest { snapshot, revision, silent }: MissingRequest) -> Absences {
         let (ledger, now) = (self.current(), self.now());
         let mut proxies = ledger.missing(&silent, now);
+        let names = snapshot.as_ref().map(|name| self.hub.snapshots_of(name));
         proxies.retain_mut(|proxy| {
             proxy.snapshot = self.hub.snapshot_for(&proxy.id, &proxy.cluster);
             // This replica may not have the snapshot yet.
-            let gets_it = snapshot.as_ref().map_or(proxy.snapshot.is_some(), |name| {
-                proxy.id == *name
-                    || (proxy.cluster == *name && proxy.snapshot.as_ref() != Some(&proxy.id))
+            let gets_it = names.as_ref().map_or(proxy.snapshot.is_some(), |names| {
+                names.contains(proxy.id.as_str())
+                    || (names.contains(proxy.cluster.as_str())
+                        && proxy.snapshot.as_ref() != Some(&proxy.id))
             });
             proxy.snapshot = snapshot.clone().or(proxy.snapshot.take());
             gets_it && revision.is_none_or(|revision| proxy.had < revision)

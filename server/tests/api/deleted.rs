@@ -86,7 +86,7 @@ async fn a_deleted_snapshot_is_kept_for_a_week() {
     let api = replica().await;
     let catalog = api.catalog();
     api.put(WEB, variant(1)).expect(201).await;
-    let in_use = Deletion { proxies: 1, purge: false };
+    let in_use = Deletion { force: false, proxies: 1, purge: false };
     let refused = catalog.deletions().delete("web", Conditions::default(), in_use).await;
     assert!(matches!(refused, Err(Error::Guard(_))));
     api.delete(WEB).expect(200).await;

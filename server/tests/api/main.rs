@@ -15,6 +15,7 @@ mod endpoints;
 mod files;
 mod freeze;
 mod harness;
+mod layers;
 mod manifests;
 mod openapi;
 mod origin;

@@ -18,6 +18,7 @@ const ALLOWED: &str = "
     put    /v1/snapshots/{name}                      wa
     patch  /v1/snapshots/{name}                      wa
     delete /v1/snapshots/{name}                      wa
+    get    /v1/snapshots/{name}/users                rwa
     get    /v1/snapshots/{name}/versions             rwa
     get    /v1/snapshots/{name}/versions/{version}   rwa
     get    /v1/snapshots/{name}/diff                 rwa

@@ -150,6 +150,9 @@ pub struct NewVersion {
     /// How many of the newest versions to keep, this one included.
     #[prost(uint32, tag = "4")]
     pub keep: u32,
+    /// How many version numbers to leave out before this one. Needs cluster version 2.
+    #[prost(uint64, tag = "5")]
+    pub skip: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -136,7 +136,8 @@ impl<'a> Draft<'a> {
     }
 
     fn make_version(&mut self, key: &Key, record: &mut Record, new: &pb::NewVersion) {
-        let version = record.version.as_ref().map_or(1, |latest| latest.version + 1);
+        let version =
+            record.version.as_ref().map_or(1, |latest| latest.version + 1).saturating_add(new.skip);
         let info = VersionInfo {
             version,
             revision: self.revision,

@@ -44,11 +44,15 @@ impl Departures {
         departures.push_back(Departure { at: now, rollout, proxy });
     }
 
-    /// How many milliseconds ago each process last left `rollout`, by node id and process key.
-    pub fn ages(&self, rollout: &(Name, u64), now: Micros) -> BTreeMap<(String, u64), u64> {
+    /// How many milliseconds ago each process last left a rollout, by node id and process key.
+    pub fn ages(
+        &self,
+        is_of_rollout: impl Fn(&(Name, u64)) -> bool,
+        now: Micros,
+    ) -> BTreeMap<(String, u64), u64> {
         let mut departures = self.0.lock();
         departures.retain(|departure| departure.at + DEPARTURES_KEPT_FOR > now);
-        let left = departures.iter().filter(|departure| departure.rollout == *rollout);
+        let left = departures.iter().filter(|departure| is_of_rollout(&departure.rollout));
         left.map(|departure| (departure.proxy.clone(), age_ms(departure.at, now))).collect()
     }
 }

@@ -3,7 +3,7 @@
 //! Envoy puts its whole node, some 70 KB, into every report. So a proxy is asked to report only while a rollout of its
 //! snapshot is being watched, and less often the more proxies report.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -99,23 +99,26 @@ impl LoadReports {
         self.kept.push_back((at, snapshot, report));
     }
 
-    /// Tells the snapshot's Envoys to report for the length of a lease. Returns them, and the seconds between reports.
+    /// Tells a rollout's Envoys to report for the length of a lease. Returns them, and the seconds between reports.
     pub fn schedule(
         &mut self,
-        snapshot: &Name,
+        rollout: &Name,
+        snapshots: &BTreeSet<Name>,
         world: &World,
         now: Micros,
     ) -> (Vec<(String, Source)>, u64) {
         // gRPC clients are left out: they send no report without traffic, so their silence could not be told from a
         // hang.
-        let is_served = |reporter: &&Arc<Reporter>| {
-            let target = world.target(&reporter.node);
-            reporter.node.is_envoy()
-                && target.is_some_and(|target| target.snapshot.name == *snapshot)
+        let is_served = |reporter: &Arc<Reporter>, snapshot: &Name| {
+            let served = world.snapshot_for(&reporter.node.id, &reporter.node.cluster);
+            reporter.node.is_envoy() && served.is_some_and(|served| served.name == *snapshot)
         };
-        let reporters: Vec<_> = self.reporters.named(snapshot).filter(is_served).collect();
+        let of = |snapshot| {
+            self.reporters.named(snapshot).filter(move |reporter| is_served(reporter, snapshot))
+        };
+        let reporters: Vec<_> = snapshots.iter().flat_map(of).collect();
         self.leases.retain(|_, (_, until)| *until > now);
-        self.leases.insert(snapshot.clone(), (reporters.len(), now + LEASE));
+        self.leases.insert(rollout.clone(), (reporters.len(), now + LEASE));
         let in_all: usize = self.leases.values().map(|(count, _)| count).sum();
         // A new interval restarts Envoy's timer, so it must not change with every proxy that comes or goes.
         let every_seconds = in_all.div_ceil(REPORTS_PER_SECOND).next_power_of_two() as u64;
@@ -130,10 +133,10 @@ impl LoadReports {
         (sources.collect(), every_seconds)
     }
 
-    /// Returns the snapshot's reports after `cursor`, and the next cursor. Without a cursor, it starts from now.
+    /// Returns the snapshots' reports after `cursor`, and the next cursor. Without a cursor, it starts from now.
     pub fn since(
         &self,
-        snapshot: &str,
+        snapshots: &BTreeSet<Name>,
         cursor: Option<u64>,
         now: Micros,
     ) -> (Vec<LoadReport>, u64) {
@@ -142,7 +145,7 @@ impl LoadReports {
         let cursor = cursor.map_or(end, |cursor| if cursor > end { 0 } else { cursor });
         let fresh = self.kept.range(self.kept.partition_point(|(at, ..)| *at <= cursor)..);
         let reports = fresh
-            .filter(|(_, of, _)| **of == *snapshot)
+            .filter(|(_, of, _)| snapshots.contains(of))
             .map(|(at, _, report)| LoadReport { age_ms: age_ms(*at, now), ..report.clone() });
         (reports.collect(), end)
     }
@@ -180,16 +183,16 @@ mod tests {
         };
         let report = |id: &str| LoadReport { id: id.into(), ..LoadReport::default() };
         reports.record("web".into(), report("old"), 5);
-        let (found, cursor) = reports.since("web", None, 5);
+        let (found, cursor) = reports.since(&["web".into()].into(), None, 5);
         assert_eq!(found, []);
         for (snapshot, id) in [("web", "a"), ("other", "b"), ("web", "c")] {
             reports.record(snapshot.into(), report(id), 5);
         }
-        assert_eq!(ids(reports.since("web", Some(cursor), 5)), ["a", "c"]);
-        let (_, cursor) = reports.since("web", Some(cursor), 5);
-        assert_eq!(reports.since("web", Some(cursor), 5).0, []);
+        assert_eq!(ids(reports.since(&["web".into()].into(), Some(cursor), 5)), ["a", "c"]);
+        let (_, cursor) = reports.since(&["web".into()].into(), Some(cursor), 5);
+        assert_eq!(reports.since(&["web".into()].into(), Some(cursor), 5).0, []);
         (0..2 * MAX_KEPT).for_each(|_| reports.record("web".into(), report("d"), 6));
-        assert_eq!(reports.since("web", Some(u64::MAX), 6).0.len(), MAX_KEPT);
+        assert_eq!(reports.since(&["web".into()].into(), Some(u64::MAX), 6).0.len(), MAX_KEPT);
     }
 
     #[test]
@@ -206,10 +209,14 @@ mod tests {
             all[0].clone()
         };
         let (small, large) = (fleet("small", 3), fleet("large", 5000));
-        assert_eq!(reports.schedule(&"small".into(), &world, SECOND).1, 1);
+        assert_eq!(
+            reports.schedule(&"small".into(), &["small".into()].into(), &world, SECOND).1,
+            1
+        );
         assert!(small.schedule(SECOND).is_some() && large.schedule(SECOND).is_none());
         assert!(small.schedule(SECOND + LEASE).is_none());
-        let (ids, every_seconds) = reports.schedule(&"large".into(), &world, SECOND);
+        let (ids, every_seconds) =
+            reports.schedule(&"large".into(), &["large".into()].into(), &world, SECOND);
         assert_eq!((ids.len(), every_seconds), (5000, 32));
     }
 }

@@ -15,6 +15,7 @@ use crate::admission::{Dismissal, Lane};
 use crate::balance::{Load, Pool};
 use crate::metrics::GaugeSource;
 use crate::model::{Target, World};
+use crate::names::Name;
 use crate::process::rank;
 use crate::status::{Delivery, ProxyStatus, SyncState, Verdict};
 use crate::stream::{Stream, report};
@@ -25,21 +26,26 @@ use crate::wire::Node;
 const SUPERSEDED_PING_TIMEOUT: Micros = 3 * SECOND;
 
 impl Hub {
-    /// Visits each stream whose node is known, or only those that are served `snapshot`.
+    /// Visits each stream whose node is known, or only those that are served `snapshot`, which may be a layer.
     fn visit(
         &self,
         world: &World,
         snapshot: Option<&str>,
         mut visit: impl FnMut(&StreamHandle, &Stream, &Node, Option<Target>),
     ) {
-        let named = snapshot.map(|name| self.streams.named(&name.into()));
-        for handle in named.unwrap_or_else(|| self.streams.all()) {
-            let stream = handle.stream.lock();
-            let Some(node) = stream.node() else { continue };
-            let target = handle.target(world, node);
-            let served = target.as_ref().map(|target| &*target.snapshot.name);
-            if snapshot.is_none() || snapshot == served {
-                visit(&handle, &stream, node, target);
+        let names = snapshot.map(|name| world.snapshots_of(name).into_iter().map(Some).collect());
+        for name in names.unwrap_or_else(|| vec![None]) {
+            for handle in
+                name.as_ref().map_or_else(|| self.streams.all(), |name| self.streams.named(name))
+            {
+                let stream = handle.stream.lock();
+                let Some(node) = stream.node() else { continue };
+                let target = handle.target(world, node);
+                if name.is_none()
+                    || name.as_ref() == target.as_ref().map(|target| &target.snapshot.name)
+                {
+                    visit(&handle, &stream, node, target);
+                }
             }
         }
     }
@@ -68,12 +74,20 @@ impl Hub {
     /// The node ids and process keys that a write to `snapshot` would reach, whether or not it exists yet.
     pub fn audience(&self, snapshot: &str) -> Vec<(String, u64)> {
         let world = self.world();
-        let reached = self.streams.named(&snapshot.into()).into_iter().filter_map(|handle| {
-            let id = handle.stream.lock().node()?.id.clone();
-            let is_reached = id == snapshot || !world.snapshots.contains_key(id.as_str());
-            is_reached.then(|| (id, handle.process()))
-        });
-        reached.collect::<BTreeSet<_>>().into_iter().collect()
+        let mut reached = BTreeSet::new();
+        for name in world.snapshots_of(snapshot) {
+            reached.extend(self.streams.named(&name).into_iter().filter_map(|handle| {
+                let id = handle.stream.lock().node()?.id.clone();
+                let is_reached = *id == *name || !world.snapshots.contains_key(id.as_str());
+                is_reached.then(|| (id, handle.process()))
+            }));
+        }
+        reached.into_iter().collect()
+    }
+
+    /// The snapshots that a name stands for: those that use the layer of that name, or else just itself.
+    pub fn snapshots_of(&self, name: &str) -> BTreeSet<Name> {
+        self.world().snapshots_of(name)
     }
 
     /// Whether the proxies of `snapshot`, or of all snapshots, have accepted `revision` or a later one. If that
@@ -148,13 +162,14 @@ impl Hub {
     /// surveys keep coming. `misplaced` lists, sorted, the processes whose reports should go to another replica.
     pub fn survey(&self, snapshot: &str, cursor: Option<u64>, misplaced: &[u64]) -> Survey {
         let (world, now, name) = (self.world(), self.clock.now(), snapshot.into());
-        let mut survey = Survey::of_streams(self, &name, &world, now);
+        let snapshots = world.rollout_of(snapshot);
+        let mut survey = Survey::of_streams(self, &snapshots, &world, now);
         let mut reports = self.reports.lock();
-        let (reporters, every_seconds) = reports.schedule(&name, &world, now);
+        let (reporters, every_seconds) = reports.schedule(&name, &snapshots, &world, now);
         (survey.reporters, survey.sources) = reporters.into_iter().unzip();
         survey.report_every_ms = every_seconds * 1000;
-        reports.dismiss_sources(&name, misplaced);
-        (survey.reports, survey.cursor) = reports.since(snapshot, cursor, now);
+        snapshots.iter().for_each(|name| reports.dismiss_sources(name, misplaced));
+        (survey.reports, survey.cursor) = reports.since(&snapshots, cursor, now);
         survey
     }
 

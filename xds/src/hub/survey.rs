@@ -1,8 +1,8 @@
 //! One replica's observations of the proxies in a rollout. A proxy's streams may be on any replica, so the leader
 //! collects the surveys of all replicas before it judges anything.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
@@ -69,17 +69,27 @@ pub struct ProxyObservation {
 
 impl Survey {
     /// Fills in everything but the load reports.
-    pub(super) fn of_streams(hub: &Hub, name: &Name, world: &World, now: Micros) -> Survey {
+    pub(super) fn of_streams(
+        hub: &Hub,
+        snapshots: &BTreeSet<Name>,
+        world: &World,
+        now: Micros,
+    ) -> Survey {
         let mut survey = Survey { revision: world.revision, ..Survey::default() };
         let (mut proxies, mut errors) = (BTreeMap::<(String, u64), ProxyObservation>::new(), 0);
-        for handle in hub.streams.named(name) {
+        let streams = |name| hub.streams.named(name).into_iter().map(move |handle| (name, handle));
+        for (name, handle) in snapshots.iter().flat_map(streams) {
             let stream = handle.stream.lock();
             let Some(node) = stream.node() else { continue };
             let target = handle.target(world, node);
-            let Some(target) = target.filter(|target| target.snapshot.name == *name) else {
+            let Some(target) = target.filter(|target| snapshots.contains(&target.snapshot.name))
+            else {
                 survey.elsewhere.push(node.id.clone());
                 continue;
             };
+            if target.snapshot.name != *name {
+                continue;
+            }
             let wave = target.snapshot.side.wave;
             let verdict = report::verdict(&stream, &target, target.snapshot.revision, now);
             let observation = ProxyObservation {
@@ -111,8 +121,11 @@ impl Survey {
         }
         survey.proxies = proxies.into_values().collect();
 
-        let revision = world.snapshots.get(name).map_or(0, |snapshot| snapshot.revision);
-        let ages = hub.departures.ages(&(name.clone(), revision), now).into_iter();
+        let is_of_rollout = |(name, revision): &(Name, u64)| {
+            snapshots.contains(name)
+                && world.snapshots.get(name).is_some_and(|snapshot| snapshot.revision == *revision)
+        };
+        let ages = hub.departures.ages(is_of_rollout, now).into_iter();
         (survey.departures, survey.departed) =
             ages.map(|((id, process), age)| ((id, age), process)).unzip();
         survey

@@ -8,7 +8,7 @@
 #[derive(Clone, Debug)]
 pub enum Cohort {
     /// Sorted [process keys](crate::process), each for one process or for a whole node id.
-    Listed(Vec<u64>),
+    Listed(std::sync::Arc<[u64]>),
     Region(String),
     Everyone,
 }

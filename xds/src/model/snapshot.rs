@@ -27,6 +27,10 @@ pub struct Snapshot {
     pub fallback: Option<Arc<Snapshot>>,
     pub(crate) side: RolloutSide,
     pub(crate) rollout: Option<Box<Rollout>>,
+    /// The layers that it is composed from.
+    pub layers: Arc<[Name]>,
+    /// The layer in whose rollout it takes part.
+    pub led_by: Option<Name>,
 }
 
 #[derive(Debug, Default)]
@@ -71,6 +75,8 @@ impl Snapshot {
             fallback: None,
             side,
             rollout: None,
+            layers: Arc::default(),
+            led_by: None,
         }
     }
 
@@ -104,7 +110,91 @@ impl Snapshot {
             fallback: self.fallback.clone(),
             side: self.side,
             rollout: None,
+            layers: self.layers.clone(),
+            led_by: None,
         }
+    }
+
+    /// This snapshot's resources over those of `base`, with which it shares all that it does not replace. Its version
+    /// is added to that of `base`, with wrapping.
+    pub fn over(&self, base: &Snapshot) -> Snapshot {
+        let tables = Kind::ALL.map(|kind| self.table(kind).over(base.table(kind)));
+        let mut recent = base.recent.clone();
+        recent.retired.extend(self.recent.retired.clone());
+        for (name, until) in &self.recent.drains {
+            let latest = recent.drains.entry(name.clone()).or_default();
+            *latest = (*latest).max(*until);
+        }
+        let mut live_names = base.live_names.clone();
+        let assignments = &tables[Kind::Endpoints as usize];
+        for name in self
+            .live_names
+            .iter()
+            .filter(|name| !assignments.contains(name) && !base.live_names.contains(name))
+        {
+            Arc::make_mut(&mut live_names).insert(name.clone());
+        }
+        for own in
+            self.table(Kind::Endpoints).entries().filter(|own| base.live_names.contains(own.name()))
+        {
+            Arc::make_mut(&mut live_names).remove(own.name());
+        }
+        let has_clusters = !self.table(Kind::Cluster).is_empty()
+            || self.recent.of_kind(Kind::Cluster).next().is_some();
+        let regional_names = match has_clusters
+            && !(self.regional_names.is_empty() && base.regional_names.is_empty())
+        {
+            true => Some(regional_names(&tables[Kind::Cluster as usize], &recent)),
+            false => None,
+        };
+        let regional_names = regional_names.filter(|names| names.id() != base.regional_names.id());
+        Snapshot {
+            name: self.name.clone(),
+            version: self.version.wrapping_add(base.version),
+            revision: self.revision.max(base.revision),
+            tables,
+            live_names,
+            regional_names: regional_names.map_or_else(|| base.regional_names.clone(), Arc::new),
+            recent,
+            fallback: self.fallback.clone(),
+            side: base.side,
+            rollout: None,
+            layers: base.layers.clone(),
+            led_by: None,
+        }
+    }
+
+    /// [`Snapshot::over`], with the sides of the rollout of `base`. A snapshot that replaces all that the rollout
+    /// changes takes no part in it, since its proxies would be canaries that test nothing.
+    pub fn over_sides(&self, base: &Snapshot) -> Snapshot {
+        let mut snapshot = self.over(base);
+        let Some(rollout) = &base.rollout else { return snapshot };
+        let last_good = rollout.last_good.as_ref().map(|side| Arc::new(self.over(side)));
+        let is_same = |side: &Arc<Snapshot>| {
+            Kind::ALL
+                .iter()
+                .all(|kind| side.table(*kind).digest() == snapshot.table(*kind).digest())
+        };
+        if !last_good.as_ref().is_some_and(is_same) {
+            let waves = rollout
+                .waves
+                .iter()
+                .map(|(cohort, side)| (cohort.clone(), Arc::new(self.over(side))));
+            snapshot.rollout = Some(Box::new(Rollout { waves: waves.collect(), last_good }));
+            snapshot.led_by = base.led_by.clone();
+        }
+        snapshot
+    }
+
+    /// Dates a kind's last change to no earlier than `revision`.
+    pub fn settle(&mut self, kind: Kind, revision: u64) {
+        if revision > self.table(kind).revision {
+            Arc::make_mut(&mut self.tables[kind as usize]).revision = revision;
+        }
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.name
     }
 
     pub fn table(&self, kind: Kind) -> &Arc<Table> {
@@ -152,7 +242,7 @@ impl Snapshot {
     }
 
     /// The side of the rollout that a node gets.
-    pub(crate) fn for_proxy<'a>(self: &'a Arc<Self>, id: &str, region: &str) -> &'a Arc<Snapshot> {
+    pub fn for_proxy<'a>(self: &'a Arc<Self>, id: &str, region: &str) -> &'a Arc<Snapshot> {
         let Some(rollout) = &self.rollout else { return self };
         let key = proxy_key(id);
         let wave = rollout.waves.iter().find(|(cohort, _)| cohort.covers(key, region));

@@ -49,13 +49,24 @@ impl Table {
         self.with_ttl.remove(name);
     }
 
+    /// These entries in place of those of `base`.
+    pub(super) fn over(&self, base: &Arc<Table>) -> Arc<Table> {
+        if self.is_empty() && self.revision <= base.revision {
+            return base.clone();
+        }
+        let mut table = Table::clone(base);
+        self.entries().for_each(|entry| table.insert(entry.clone()));
+        table.revision = self.revision.max(base.revision);
+        Arc::new(table)
+    }
+
     /// Within this process, tables with equal entries and revisions have equal ids.
     pub(crate) fn id(&self) -> u64 {
         self.entry_ids.wrapping_add(self.revision.wrapping_mul(0x9e37_79b9_7f4a_7c15))
     }
 
     /// The sum of the content hashes, equal on every replica.
-    pub(crate) fn digest(&self) -> u64 {
+    pub fn digest(&self) -> u64 {
         self.digest
     }
 

@@ -1,9 +1,10 @@
 //! Everything that a replica serves at one store revision (`World`), and one proxy's part of it (`Target`).
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use chancery_proto::Schema;
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 
 use super::rollout::Cohort;
 use super::snapshot::Snapshot;
@@ -17,12 +18,14 @@ pub struct World {
     pub epoch: u64,
     pub revision: u64,
     pub snapshots: OrdMap<Name, Arc<Snapshot>>,
+    /// The names of the layers, from which no proxy is served.
+    pub layers: OrdSet<Name>,
     /// Each snapshot's own live endpoints.
     pub live: OrdMap<Name, Arc<Table>>,
     pub shared_live: Arc<Table>,
     /// The revision at which a snapshot was deleted.
     pub deleted: OrdMap<Name, u64>,
-    /// The revision at which a snapshot that exists was undeleted.
+    /// The revision at which a snapshot that exists was undeleted, or was created over layers that are older.
     pub undeleted: OrdMap<Name, u64>,
     /// `None` while no descriptors have been added to the built-in ones.
     pub schema: Option<Schema>,
@@ -86,6 +89,28 @@ impl World {
         snapshot
             .and_then(|snapshot| snapshot.rollout.as_ref())
             .map_or(&[], |rollout| &rollout.waves)
+    }
+
+    /// The snapshots that a name stands for: those that use the layer of that name, or else just itself.
+    pub(crate) fn snapshots_of(&self, name: &str) -> BTreeSet<Name> {
+        let is_it = |layer: &Name| **layer == *name;
+        self.select(name, |snapshot| snapshot.layers.iter().chain(&snapshot.led_by).any(is_it))
+    }
+
+    /// The snapshots that take part in the rollout of the layer or snapshot of this name.
+    pub(crate) fn rollout_of(&self, name: &str) -> BTreeSet<Name> {
+        self.select(name, |snapshot| snapshot.led_by.as_deref() == Some(name))
+    }
+
+    fn select(&self, name: &str, is_chosen: impl Fn(&Snapshot) -> bool) -> BTreeSet<Name> {
+        if !self.layers.contains(name) {
+            return BTreeSet::from([name.into()]);
+        }
+        self.snapshots
+            .values()
+            .filter(|snapshot| is_chosen(snapshot))
+            .map(|snapshot| snapshot.name.clone())
+            .collect()
     }
 
     /// The snapshot named by a node's id, or else by its cluster.

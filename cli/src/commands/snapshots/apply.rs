@@ -38,6 +38,7 @@ impl Apply {
         let name = self.snapshot.map_or_else(|| input.snapshot_name(), Ok)?;
         let params = SnapshotWriteParams {
             external_cluster: self.external_cluster,
+            file: input.file_starts()?,
             ..self.write.snapshot_params()
         };
         let request =

@@ -4,7 +4,9 @@ use std::num::NonZeroUsize;
 
 use chancery_api::client::{Client, routes};
 use chancery_api::common::{DocumentParams, ListParams};
-use chancery_api::snapshots::{ListedVersion, SnapshotSummary, Version};
+use chancery_api::snapshots::{
+    ListedVersion, Origin, SnapshotReadParams, SnapshotSummary, Version,
+};
 
 use crate::commands::manifests::get::{ObjectFlags, could_be_kind};
 use crate::failure::Outcome;
@@ -30,6 +32,12 @@ pub struct Get {
     /// Show sensitive values, such as private keys; needs an admin token
     #[arg(long)]
     reveal: bool,
+    /// Print what is served, with layers and patches applied, and where each resource comes from
+    #[arg(long)]
+    resolved: bool,
+    /// List the snapshots that use this layer
+    #[arg(long, conflicts_with_all = ["version", "reveal", "resolved"])]
+    users: bool,
     #[command(flatten)]
     api: ApiFlags,
 }
@@ -40,12 +48,17 @@ impl Get {
         let (client, word) = (self.api.client()?, self.target.argument());
         if self.objects.is_given() {
             refuse_flag("--version", self.version.is_some(), "is only for snapshots")?;
+            refuse_flag("--resolved", self.resolved, "is only for snapshots")?;
+            refuse_flag("--users", self.users, "is only for layers")?;
             return self.objects.get(&client, word, &params, self.api.output, None).await;
         }
-        if self.target.name().is_none() && self.version.is_none() {
+        if self.users || (self.target.name().is_none() && self.version.is_none() && !self.resolved)
+        {
             return self.list(&client).await;
         }
-        let request = routes::get_snapshot(self.target.required()?, self.version, &params);
+        let read =
+            SnapshotReadParams { stale: self.stale, reveal: self.reveal, resolved: self.resolved };
+        let request = routes::get_snapshot(self.target.required()?, self.version, &read);
         // A snapshot may be called `gateway`, so the snapshot is tried before the kind of that name.
         let could_be_kind = word.is_some_and(could_be_kind) && self.version.is_none();
         let snapshot = match client.send(&request).await {
@@ -57,19 +70,37 @@ impl Get {
             }
             snapshot => snapshot?,
         };
-        self.api.output.document(&snapshot.json, |page| resource_table(page, &snapshot.resources))
+        self.api.output.document(&snapshot.json, |page| match &snapshot.origins {
+            Some(origins) => table(
+                page,
+                ["TYPE", "NAME", "FROM", "PATCHED BY", "HOSTS FROM"],
+                origins.iter().map(origin_row),
+            ),
+            None => resource_table(page, &snapshot.resources),
+        })
     }
 
     async fn list(&self, client: &Client) -> Outcome {
         let params = ListParams { stale: self.stale, ..ListParams::default() };
-        let list = client.list(&routes::list_snapshots(&params), None).await?;
+        let (request, if_empty) = match self.users {
+            true => (routes::list_users(self.target.required()?, &params), "No snapshot uses it"),
+            false => (
+                routes::list_snapshots(&params),
+                "No snapshots yet; `chancery apply -f FILE` writes one",
+            ),
+        };
+        let list = client.list(&request, None).await?;
         let header = ["NAME", "VERSION", "RESOURCES", "HASH", "TIME", "AUTHOR", "MESSAGE"];
         let row = |snapshot: &SnapshotSummary| {
             let [version, hash, time, author, message] = version_row(&snapshot.version);
             let (name, resources) = (snapshot.name.clone(), snapshot.resources.to_string());
+            let message = if snapshot.layer {
+                format!("[layer] {message}").trim_end().into()
+            } else {
+                message
+            };
             [name, version, resources, hash, time, author, message]
         };
-        let if_empty = "No snapshots yet; `chancery apply -f FILE` writes one";
         self.api.output.list(&list.json, header, list.snapshots.iter().map(row), if_empty)
     }
 }
@@ -106,4 +137,8 @@ fn version_row(listed: &ListedVersion) -> [String; 5] {
         Some(rejected) => format!("[rejected by {}] {message}", rejected.proxy).trim_end().into(),
     };
     [version.to_string(), short_hash(hash), time(&listed.version.time), author.clone(), message]
+}
+
+fn origin_row(Origin { kind, name, from, patched_by, hosts_from }: &Origin) -> [String; 5] {
+    [kind.clone(), name.clone(), from.clone(), patched_by.join(", "), hosts_from.join(", ")]
 }

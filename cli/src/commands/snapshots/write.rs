@@ -59,10 +59,24 @@ pub fn show_diff(page: &mut Page, written: &SnapshotWritten) {
 
 fn summary(name: &str, written: &SnapshotWritten, dry_run: bool) -> String {
     let version = format!("version {} (hash {})", written.version, short_hash(&written.hash));
+    let Some(users) = &written.snapshots else {
+        return match (written.changed, dry_run) {
+            (false, _) => format!("Snapshot {name} is unchanged at {version}"),
+            (true, true) => format!("Snapshot {name} would be at {version}; nothing was stored"),
+            (true, false) => format!("Snapshot {name} is now at {version}"),
+        };
+    };
+    let changed = users.iter().filter(|user| user.changed).count();
+    let share = format!("{changed} of the {} snapshots that use it", users.len());
     match (written.changed, dry_run) {
-        (false, _) => format!("Snapshot {name} is unchanged at {version}"),
-        (true, true) => format!("Snapshot {name} would be at {version}; nothing was stored"),
-        (true, false) => format!("Snapshot {name} is now at {version}"),
+        (false, _) => format!("Layer {name} is unchanged at {version}"),
+        (true, true) => {
+            format!("Layer {name} would be at {version}, and change {share}; nothing was stored")
+        }
+        (true, false) if users.is_empty() => {
+            format!("Layer {name} is now at {version}; no snapshot uses it yet")
+        }
+        (true, false) => format!("Layer {name} is now at {version}, and has changed {share}"),
     }
 }
 

@@ -43,6 +43,7 @@ pub fn required(method: &Method, route: &str) -> Option<Permission> {
             | "/v1/snapshots/{name}/versions"
             | "/v1/snapshots/{name}/versions/{version}"
             | "/v1/snapshots/{name}/diff"
+            | "/v1/snapshots/{name}/users"
             | "/v1/snapshots/{name}/explain"
             | "/v1/rollouts"
             | "/v1/deleted-snapshots"

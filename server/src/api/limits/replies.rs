@@ -20,9 +20,11 @@ pub fn page_cost(route: &str) -> u64 {
     match route {
         "/v1/audit" | "/v1/manifests" => 12 << 20,
         "/v1/proxies" | "/v1/manifests/{kind}/{namespace}/{name}" => 4 << 20,
-        "/v1/snapshots" | "/v1/snapshots/{name}/versions" | "/v1/rollouts" | "/v1/tokens" => {
-            1 << 20
-        }
+        "/v1/snapshots"
+        | "/v1/snapshots/{name}/users"
+        | "/v1/snapshots/{name}/versions"
+        | "/v1/rollouts"
+        | "/v1/tokens" => 1 << 20,
         _ => 0,
     }
 }

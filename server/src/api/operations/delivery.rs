@@ -223,12 +223,13 @@ async fn wait_for_rollouts(
     for name in names {
         loop {
             let view = app.store.view();
-            let Ok(Some(stored)) = rollouts::read(&view, &name) else { break };
+            let Some(stored) = rollouts::governing(&view, &name) else { break };
             if !stored.carries(revision) {
                 break;
             }
             if !stored.rollout.phase.is_active() || is_shutting_down || Instant::now() >= deadline {
                 let (end_revision, ending) = (stored.released(), stored.rollout.ending);
+                let name = stored.rollout.led_by.unwrap_or(name);
                 undone.extend(ending.map(|ending| UndoneRollout { name, ending, end_revision }));
                 break;
             }

@@ -42,6 +42,7 @@ pub fn all() -> OpenApiRouter<App> {
         .routes(routes!(snapshots::list_snapshots))
         .routes(routes!(snapshots::get_snapshot, snapshots::put_snapshot))
         .routes(routes!(snapshots::patch_snapshot, snapshots::delete_snapshot))
+        .routes(routes!(snapshots::list_users))
         .routes(routes!(versions::list_versions))
         .routes(routes!(snapshots::get_version))
         .routes(routes!(versions::diff_versions))

@@ -44,7 +44,7 @@ pub async fn get_rollout(
     Path(name): Path<String>,
     Query(read, format): Query<ReadParams>,
 ) -> Reply {
-    let rollout = app.catalog.rollouts().get(&name, consistency(read.stale)).await?;
+    let (name, rollout) = app.catalog.rollouts().get(&name, consistency(read.stale)).await?;
     let version = rollout.0.version;
     Ok(with_etag(format.reply(&with_progress(&app, name, rollout).await)?, version))
 }
@@ -95,7 +95,7 @@ async fn run_command(app: &App, command: Command, request: CommandRequest) -> Re
     let options =
         WriteOptions { conditions, author: recorded_author, message, ..WriteOptions::default() };
     let outcome = app.catalog.rollouts().steer(&name, command, if_revision, options).await?;
-    let rollout = app.catalog.rollouts().get(&name, consistency(true)).await?;
+    let (name, rollout) = app.catalog.rollouts().get(&name, consistency(true)).await?;
     Ok(mark_write(format.reply(&with_progress(app, name, rollout).await)?, &outcome, Some(author)))
 }
 

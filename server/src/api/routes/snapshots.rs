@@ -1,14 +1,16 @@
 //! Reading, writing and deleting snapshots.
 
 use axum::http::StatusCode;
-use chancery_api::common::{Deleted, DocumentParams, ListParams};
+use chancery_api::common::{Deleted, ListParams};
 use chancery_api::policy::Request;
 use chancery_api::snapshots::{
-    DeletedSnapshot, DeletedSnapshotList, Rollback, Snapshot, SnapshotDeleteParams,
-    SnapshotDeleted, SnapshotList, SnapshotSummary, SnapshotWriteParams, SnapshotWritten,
+    DeletedSnapshot, DeletedSnapshotList, LayerUser, Rollback, Snapshot, SnapshotDeleteParams,
+    SnapshotDeleted, SnapshotList, SnapshotReadParams, SnapshotSummary, SnapshotWriteParams,
+    SnapshotWritten,
 };
 use chancery_catalog::deleted::{self, Deletion};
 use chancery_catalog::freeze::Freeze;
+use chancery_catalog::manifests::SnapshotChange;
 use chancery_catalog::{Caller, Outcome, WriteOptions, snapshots};
 
 use super::rollouts::rollout_of_version;
@@ -28,11 +30,40 @@ pub async fn list_snapshots(
     caller: Caller,
     Query(list, format): Query<ListParams>,
 ) -> Reply {
+    list_page(&app, &caller, None, list, format).await
+}
+
+/// List the snapshots that use a layer, by name
+#[utoipa::path(get, path = "/v1/snapshots/{name}/users", tag = "snapshots", params(ListParams), responses(
+    (status = 200, description = "A page of snapshots", body = SnapshotList),
+    (status = 404, description = "No such layer"),
+))]
+pub async fn list_users(
+    app: App,
+    caller: Caller,
+    Path(name): Path<String>,
+    Query(list, format): Query<ListParams>,
+) -> Reply {
+    list_page(&app, &caller, Some(&name), list, format).await
+}
+
+async fn list_page(
+    app: &App,
+    caller: &Caller,
+    layer: Option<&str>,
+    list: ListParams,
+    format: Format,
+) -> Reply {
     let (after, consistency) = (list.after.as_deref(), consistency(list.stale));
-    let page =
-        app.catalog.snapshots().list(caller.scope(), after, list.limit.0, consistency).await?;
+    let page = app
+        .catalog
+        .snapshots()
+        .list(layer, caller.scope(), after, list.limit.0, consistency)
+        .await?;
     let summary = |snapshot: snapshots::Snapshot| SnapshotSummary {
         resources: snapshot.resource_count(),
+        layer: snapshot.meta().is_layer,
+        layers: snapshot.meta().layers,
         rollout: snapshot.rollout().map(Into::into),
         version: to_listed_version((snapshot.info.clone(), snapshot.rejected())),
         name: snapshot.name,
@@ -42,7 +73,7 @@ pub async fn list_snapshots(
 }
 
 /// Read a snapshot's current version
-#[utoipa::path(get, path = "/v1/snapshots/{name}", tag = "snapshots", params(DocumentParams), responses(
+#[utoipa::path(get, path = "/v1/snapshots/{name}", tag = "snapshots", params(SnapshotReadParams), responses(
     (status = 200, description = "The snapshot; its ETag is the version", body = Snapshot),
     (status = 404, description = "No such snapshot"),
     (status = 409, description = "A descriptor set that it needs is missing"),
@@ -52,14 +83,14 @@ pub async fn get_snapshot(
     app: App,
     caller: Caller,
     Path(name): Path<String>,
-    query: Query<DocumentParams>,
+    query: Query<SnapshotReadParams>,
 ) -> Reply {
     read_snapshot(&app, &caller, &name, None, query).await
 }
 
 /// Read one version of a snapshot
 #[utoipa::path(get, path = "/v1/snapshots/{name}/versions/{version}", tag = "snapshots",
-    params(("version" = u64, Path), DocumentParams),
+    params(("version" = u64, Path), SnapshotReadParams),
     responses(
         (status = 200, description = "The snapshot as it was", body = Snapshot),
         (status = 404, description = "No such snapshot, or the version is not in its history"),
@@ -71,7 +102,7 @@ pub async fn get_version(
     app: App,
     caller: Caller,
     Path((name, version)): Path<(String, u64)>,
-    query: Query<DocumentParams>,
+    query: Query<SnapshotReadParams>,
 ) -> Reply {
     read_snapshot(&app, &caller, &name, Some(version), query).await
 }
@@ -81,20 +112,30 @@ async fn read_snapshot(
     caller: &Caller,
     name: &str,
     version: Option<u64>,
-    Query(read, format): Query<DocumentParams>,
+    Query(read, format): Query<SnapshotReadParams>,
 ) -> Reply {
     let reveal = check_reveal(caller, read.reveal, name)?;
     let (catalog, limit) = (app.catalog.clone(), app.store.memory_bytes() as usize / 8);
     let render = move |snapshot: snapshots::Snapshot| {
+        let (runner, definition) = (catalog.runner(), snapshot.definition(read.resolved)?);
+        let layering = definition.shown_layering(&snapshot.schema(runner), reveal);
         let head = Snapshot {
             sources: snapshot.sources(),
             name: snapshot.name.clone(),
             version: to_version(snapshot.info.clone()),
-            external_clusters: snapshot.external_clusters(),
+            layer: layering.layer,
+            layers: layering.layers,
+            shared_with: layering.shared_with,
+            patches: layering.patches,
+            external_clusters: definition.head.external_clusters,
+            origins: read.resolved.then(|| snapshot.origins(runner)).flatten(),
             resources: Vec::new(),
         };
-        let response =
-            format.reply_with_list(&head, snapshot.resources(catalog.runner(), reveal), limit)?;
+        let response = format.reply_with_list(
+            &head,
+            snapshot.to_json(definition.resources, runner, reveal),
+            limit,
+        )?;
         Ok(with_etag(response, snapshot.info.version))
     };
     let work = async {
@@ -173,6 +214,7 @@ async fn write(app: App, edit: Edit, request: NamedWrite<SnapshotWriteParams>) -
         author: conditions.caller.name().unwrap_or(&params.author).to_owned(),
         message: params.message.clone(),
         external_clusters: params.external_cluster.clone(),
+        files: params.file.iter().map(|file| (file.line, file.name.clone())).collect(),
         reveal: check_reveal(&conditions.caller, params.reveal, &name)?,
         conditions,
         ..WriteOptions::default()
@@ -206,7 +248,16 @@ async fn reply_to_write(
         let options = WaitOptions::new(params.wait, params.min_proxies);
         delivery = Some(delivery::wait(&app, Some(&name), None, revision, options).await);
     }
-    let is_large = params.dry_run || delivery.as_ref().is_some_and(delivery::is_large);
+    let user = |user: &SnapshotChange| LayerUser {
+        name: user.name.clone(),
+        version: user.version,
+        changed: user.changed,
+    };
+    let snapshots: Option<Vec<_>> =
+        outcome.users.as_ref().map(|users| users.iter().map(user).collect());
+    let is_large = params.dry_run
+        || snapshots.as_ref().is_some_and(|users| users.len() > 100)
+        || delivery.as_ref().is_some_and(delivery::is_large);
     let body = SnapshotWritten {
         staged: outcome.staged.then_some(true),
         rollout: rollout_of_version(&app, &name, version).filter(|_| outcome.staged),
@@ -220,6 +271,7 @@ async fn reply_to_write(
         dry_run: params.dry_run.then_some(true),
         diff: outcome.diff.clone(),
         proxies,
+        snapshots,
         delivery,
     };
     let mut response = format.reply_sized(is_large, &app.catalog, body).await?;
@@ -236,12 +288,12 @@ async fn reply_to_write(
 #[utoipa::path(delete, path = "/v1/snapshots/{name}", tag = "snapshots", params(SnapshotDeleteParams), responses(
     (status = 200, description = "Deleted", body = SnapshotDeleted),
     (status = 404, description = "No such snapshot"),
-    (status = 409, description = "Proxies get it, which `force` passes"),
+    (status = 409, description = "Proxies get it, which `force` passes; or it is a layer in use"),
 ))]
 pub async fn delete_snapshot(app: App, write: NamedWrite<SnapshotDeleteParams>) -> Reply {
     let NamedWrite { name, params, format, conditions, .. } = write;
     let proxies = if params.force { 0 } else { app.fleet.count(&name).await };
-    let deletion = Deletion { proxies, purge: params.purge };
+    let deletion = Deletion { proxies, purge: params.purge, force: params.force };
     let outcome = app.catalog.deletions().delete(&name, conditions, deletion).await?;
     let kept_until = outcome.kept_until_ms.map(rfc3339);
     let deleted = Deleted { name, revision: outcome.revision, deleted: true };

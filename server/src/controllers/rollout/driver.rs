@@ -47,6 +47,9 @@ pub async fn run(context: Context, metrics: Metrics) {
         let mut states = Vec::new();
         active.retain(|name, (began, task)| {
             let Ok(Some(stored)) = rollouts::read(&view, name) else { return false };
+            if stored.rollout.led_by.is_some() {
+                return false;
+            }
             if !stored.rollout.phase.is_active() {
                 metrics.ended(&stored.rollout);
                 return false;

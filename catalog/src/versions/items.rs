@@ -1,0 +1,125 @@
+//! Compares and combines sets of resources, and turns the result into edits of a record.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use chancery_proto::{Kind, Reference, Resource, content_hash};
+use chancery_store::{Key, Op, Put, Record};
+
+use super::lifted::is_lifted;
+use crate::model::layout::{self, SnapshotMeta};
+
+/// How a record holds a version.
+pub struct Stored {
+    pub hash: String,
+    pub meta: SnapshotMeta,
+    /// All its items, unless those are just the resources that it serves.
+    pub items: Option<Vec<Put>>,
+    /// It moves to another stack, or to none.
+    pub is_relinked: bool,
+}
+
+impl Stored {
+    pub fn plain(resources: &[Resource], external_clusters: Vec<String>) -> Stored {
+        let hash = content_hash(resources, &external_clusters);
+        let meta = SnapshotMeta { external_clusters, ..SnapshotMeta::default() };
+        Stored { hash, meta, items: None, is_relinked: false }
+    }
+}
+
+/// The puts, and the groups and names of the items to remove.
+pub type Edits = (Vec<Put>, Vec<(String, String)>);
+
+pub fn holds(record: &Record, resource: &Resource) -> bool {
+    record
+        .item(resource.kind.label(), &resource.name)
+        .is_some_and(|item| layout::is_stored_as(resource, item))
+}
+
+/// What leads from the resources of a record to `resources`.
+pub fn resource_edits(current: Option<&Record>, resources: &[Resource]) -> Edits {
+    let changed =
+        resources.iter().filter(|resource| !current.is_some_and(|record| holds(record, resource)));
+    let wanted = resources.iter().map(|resource| (resource.kind.label(), resource.name.as_str()));
+    let removes = unwanted(current, wanted.collect(), |group| Kind::from_label(group).is_some());
+    (changed.map(layout::put).collect(), removes)
+}
+
+/// What leads from all items of a record to `items`.
+pub fn item_edits(own: Option<&Record>, mut items: Vec<Put>) -> Edits {
+    let removes =
+        unwanted(own, items.iter().map(|put| (&*put.group, &*put.name)).collect(), |_| true);
+    let stored = |put: &Put| own?.item(&put.group, &put.name);
+    items.retain(|put| {
+        stored(put).is_none_or(|item| item.body != put.body || item.meta != put.meta)
+    });
+    (items, removes)
+}
+
+fn unwanted(
+    record: Option<&Record>,
+    wanted: HashSet<(&str, &str)>,
+    is_compared: impl Fn(&str) -> bool,
+) -> Vec<(String, String)> {
+    let groups =
+        record.iter().flat_map(|record| &record.groups).filter(|(label, _)| is_compared(label));
+    let items =
+        groups.flat_map(|(label, group)| group.items.keys().map(move |name| (&**label, &**name)));
+    items
+        .filter(|item| !wanted.contains(item))
+        .map(|(label, name)| (label.to_owned(), name.to_owned()))
+        .collect()
+}
+
+/// The resources that are added, changed or removed.
+pub fn differences(current: Option<&Record>, resources: &[Resource]) -> BTreeSet<Reference> {
+    let (puts, removes) = resource_edits(current, resources);
+    let names = puts.into_iter().map(|put| (put.group, put.name)).chain(removes);
+    names
+        .filter_map(|(label, name)| Some(Reference { kind: Kind::from_label(&label)?, name }))
+        .collect()
+}
+
+/// Dates every kind that `current` has had to this transaction, by an item that the version's own edit removes again.
+/// Without that, a snapshot that moves to an older stack would seem to go back in time.
+pub fn touch(key: Key, current: &Record, removes: &mut Vec<(String, String)>) -> Op {
+    let groups =
+        Kind::ALL.map(Kind::label).into_iter().filter(|label| current.groups.contains_key(*label));
+    let puts: Vec<_> =
+        groups.map(|label| Put { group: label.to_owned(), ..Put::default() }).collect();
+    removes.extend(puts.iter().map(|put| (put.group.clone(), String::new())));
+    layout::edit_items(key, puts, Vec::new())
+}
+
+/// The resources after a `PATCH`, sorted by kind and name.
+pub fn patched(
+    current: Vec<Resource>,
+    put: &[Resource],
+    remove: &[Reference],
+    warnings: &mut Vec<String>,
+) -> Vec<Resource> {
+    let mut merged: BTreeMap<_, _> =
+        current.into_iter().map(|resource| (resource.reference(), resource)).collect();
+    let mut gone = Vec::new();
+    for target in remove {
+        match merged.remove(target) {
+            Some(resource) => gone.push(resource),
+            None => {
+                warnings.push(format!("there is no {} {:?} to remove", target.kind, target.name))
+            }
+        }
+    }
+    gone.extend(
+        put.iter().filter_map(|resource| merged.insert(resource.reference(), resource.clone())),
+    );
+
+    // What was lifted out of a listener or cluster goes with it: the user never wrote that name.
+    let mut orphans: BTreeSet<_> = gone
+        .iter()
+        .flat_map(|owner| owner.references.iter().filter(|to| is_lifted(&owner.name, to)))
+        .collect();
+    for used in merged.values().flat_map(|resource| &resource.references) {
+        orphans.remove(used);
+    }
+    merged.retain(|name, _| !orphans.contains(name));
+    merged.into_values().collect()
+}
