@@ -33,7 +33,10 @@ pub struct Finding {
     pub resource: Option<String>,
     /// A path within the resource, or the name of a parameter or header.
     pub field: Option<String>,
-    /// The line of the request's body.
+    /// Set if the problem is in a named file, such as that of a stored layer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    /// The line of that file, or else of the request's body.
     pub line: Option<u32>,
     /// What is wrong, with the likely fix if there is one.
     pub message: String,

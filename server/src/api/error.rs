@@ -141,8 +141,8 @@ fn findings(error: &ApiError) -> Vec<Finding> {
         |field: &str, message: &str| Finding { field: Some(field.to_owned()), ..plain(message) };
     match error {
         ApiError::Catalog(Error::Input(problems) | Error::Undecodable { problems, .. }) => {
-            let finding = |chancery_proto::Problem { resource, field, line, message, .. }| {
-                Finding { resource, field, line, message }
+            let finding = |chancery_proto::Problem { resource, field, file, line, message }| {
+                Finding { resource, field, file, line, message }
             };
             problems.errors.iter().cloned().map(finding).collect()
         }

@@ -30,8 +30,8 @@ async fn layers_must_exist_form_no_cycle_and_stay_while_in_use() {
     ] {
         refuses(&api, api.put(&uri(name), body), 422, &[words]).await;
     }
-    refuses(&api, api.put(&uri("plain"), base(1)), 400, &["stays one"]).await;
-    refuses(&api, api.put(&uri("base"), user(&[], [])), 400, &["stays one"]).await;
+    refuses(&api, api.put(&uri("plain"), base(1)), 422, &["stays one"]).await;
+    refuses(&api, api.put(&uri("base"), user(&[], [])), 422, &["stays one"]).await;
     refuses(&api, api.delete("/v1/snapshots/base?force=true"), 409, &["in use by \"eu\", \"own\""])
         .await;
 }

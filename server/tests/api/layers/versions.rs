@@ -14,7 +14,7 @@ async fn a_rollback_of_a_snapshot_leaves_its_layers_and_one_of_a_layer_reaches_a
     let api = replica().await;
     fleet(&api).await;
     api.write(&uri("base"), base(2)).await;
-    api.post("/v1/snapshots/plain/rollback", "").expect_problem(400, "only the layers").await;
+    api.post("/v1/snapshots/plain/rollback", "").expect_problem(422, "only the layers").await;
     api.write(&uri("plain"), user(&["base"], [cluster("app", 5)])).await;
     let back: SnapshotWritten =
         api.post("/v1/snapshots/plain/rollback", r#"{"version": 1}"#).parse().await;
