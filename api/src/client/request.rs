@@ -197,6 +197,9 @@ fn random_key() -> String {
 mod tests {
     use super::*;
     use crate::common::NoParams;
+    use crate::common::{Limit, ListParams};
+    use crate::delivery::Wait;
+    use crate::snapshots::SnapshotWriteParams;
 
     #[test]
     fn names_stay_one_segment() {
@@ -205,5 +208,22 @@ mod tests {
         assert_eq!(url.as_str(), "http://127.0.0.1:1/prefix/v1/a%2Fb%20c%3F%23%25%0A%5C%C3%A9");
         let request = Request::<()>::new(Method::DELETE, &[".."], &NoParams {});
         assert_eq!(request.to_http(&server, None).unwrap_err(), "`..` cannot be a name");
+    }
+
+    #[test]
+    fn a_query_leaves_out_its_defaults() {
+        assert_eq!(ListParams::default().to_query().unwrap(), "");
+        assert_eq!(
+            ListParams { limit: Limit(7), ..ListParams::default() }.to_query().unwrap(),
+            "limit=7"
+        );
+        let write = SnapshotWriteParams {
+            dry_run: true,
+            external_cluster: vec!["a".to_owned(), "b".to_owned()],
+            wait: Some(Wait(Duration::from_secs(2))),
+            ..SnapshotWriteParams::default()
+        };
+        let expected = "dry_run=true&external_cluster=a&external_cluster=b&wait=2000ms";
+        assert_eq!(write.to_query().unwrap(), expected);
     }
 }

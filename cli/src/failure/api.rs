@@ -45,7 +45,7 @@ fn lines(replicas: &[ReplicaError]) -> Vec<String> {
 fn refusal(problem: Problem) -> Failure {
     let code = Some(problem.code().to_owned());
     let findings = problem.errors.into_iter().map(|finding| chancery_proto::Problem {
-        file: None,
+        file: finding.file,
         line: finding.line,
         resource: finding.resource,
         field: finding.field,

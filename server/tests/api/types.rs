@@ -1,11 +1,8 @@
 //! The API's types as a client uses them: against this release, and against the replies of an earlier one.
 
-use std::time::Duration;
-
-use chancery_api::common::{Limit, ListParams};
-use chancery_api::delivery::{Delivery, Wait};
+use chancery_api::delivery::Delivery;
 use chancery_api::problem::Problem;
-use chancery_api::snapshots::{SnapshotWriteParams, SnapshotWritten};
+use chancery_api::snapshots::SnapshotWritten;
 use chancery_api::{audit, cluster, endpoints, freeze, proxies, rollouts, snapshots, tokens};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -44,23 +41,6 @@ async fn replies_are_read_into_their_types_without_loss() {
     assert_round_trip::<tokens::Identity>(get("identity")).await;
     assert_round_trip::<Problem>(get("snapshots?limit=0")).await;
     assert_eq!(get("snapshots/none").expect_as::<Problem>(404).await.code(), "not-found");
-}
-
-#[test]
-fn a_query_leaves_out_its_defaults() {
-    assert_eq!(serde_html_form::to_string(ListParams::default()).unwrap(), "");
-    let list = ListParams { limit: Limit(7), ..ListParams::default() };
-    assert_eq!(serde_html_form::to_string(list).unwrap(), "limit=7");
-    let write = SnapshotWriteParams {
-        dry_run: true,
-        external_cluster: vec!["a".to_owned(), "b".to_owned()],
-        wait: Some(Wait(Duration::from_secs(2))),
-        ..SnapshotWriteParams::default()
-    };
-    assert_eq!(
-        serde_html_form::to_string(write).unwrap(),
-        "dry_run=true&external_cluster=a&external_cluster=b&wait=2000ms"
-    );
 }
 
 #[test]
