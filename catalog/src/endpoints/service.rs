@@ -6,7 +6,7 @@ use chancery_store::{Condition, Item, Op, View};
 
 use crate::model::event::{Action, Event};
 use crate::model::layout::{self, ENDPOINTS_GROUP, SHARED};
-use crate::model::{Conditions, Error, Subject, names};
+use crate::model::{Conditions, Error, Subject, names, snapshot};
 use crate::transaction::Plan;
 use crate::transaction::schemas::SchemaId;
 
@@ -81,6 +81,11 @@ impl Service {
         let current = self.stored(view);
         if current.is_none() && body.is_none() {
             return Err(Error::NotFound(self.subject()));
+        }
+        if body.is_some() && snapshot::is_layer(view, &self.scope) {
+            let why =
+                "no proxy is served from a layer; name no snapshot, to set the shared endpoints";
+            return Err(Error::invalid("name", why));
         }
         let revision = current.map(|item| item.revision);
         conditions.check(&self.subject(), revision)?;

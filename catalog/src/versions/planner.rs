@@ -222,6 +222,8 @@ impl Planner<'_> {
         let skip = current.zip(self.own()).map_or(0, |(current, own)| {
             layout::version_number(current) - layout::version_number(own)
         });
+        // History is trimmed by number, and those versions must not lose the own one that they build on.
+        let keep = keep.saturating_add(skip.try_into().unwrap_or(u32::MAX));
         let version = Some(NewVersion { hash: hash.clone(), author, message, keep, skip });
         let (puts, mut removes) =
             items.map_or((puts, removes), |items| items::item_edits(self.own(), items));

@@ -44,6 +44,7 @@ mod grpc;
 mod grpc_clients;
 mod input;
 mod isolation;
+mod layers;
 mod lifting;
 mod make_before_break;
 mod manifests;

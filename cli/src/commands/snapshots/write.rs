@@ -67,7 +67,7 @@ fn summary(name: &str, written: &SnapshotWritten, dry_run: bool) -> String {
         };
     };
     let changed = users.iter().filter(|user| user.changed).count();
-    let share = format!("{changed} of the {} snapshots that use it", users.len());
+    let share = format!("{changed} of its {}", term::count(users.len(), "snapshot"));
     match (written.changed, dry_run) {
         (false, _) => format!("Layer {name} is unchanged at {version}"),
         (true, true) => {

@@ -199,4 +199,7 @@ async fn inherited_clusters_count_as_users_of_live_endpoints() {
         api.put("/v1/snapshots/plain/endpoints/app", crate::files::hosts([80])).send().await.json();
     assert_eq!(reply["warnings"], json!([]));
     api.delete("/v1/snapshots/plain/endpoints/app").expect_problem(409, "without hosts").await;
+    api.put("/v1/snapshots/base/endpoints/app", crate::files::hosts([80]))
+        .expect_problem(422, "layer")
+        .await;
 }

@@ -91,7 +91,6 @@ async fn guards_and_checks_hold_for_what_is_inherited_or_patched() {
         &["patches[0]", "cluster app: connect_timeout"],
     )
     .await;
-    api.write(&uri("ports"), layer([listener("in", 10005, "app")])).await;
     api.put(&uri("plain"), user(&["base"], [])).header("if-match", "2").expect(412).await;
     api.write(&uri("base"), base(2)).await;
     api.put(&uri("plain"), user(&["base"], [cluster("b", 1)]))

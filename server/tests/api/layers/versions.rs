@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use chancery_api::snapshots::{SnapshotWritten, VersionList};
+use chancery_catalog::Settings;
 use serde_json::{Value, json};
 
 use super::{base, fleet, layer, served, timeout, uri, user};
 use crate::files::cluster;
-use crate::harness::replica;
+use crate::harness::{Setup, replica};
 
 #[tokio::test]
 async fn a_rollback_of_a_snapshot_leaves_its_layers_and_one_of_a_layer_reaches_all() {
@@ -144,4 +145,17 @@ async fn every_version_is_what_composing_from_scratch_gives() {
         let old = api.snapshot(&format!("{}/versions/{version}?resolved=true", uri(name))).await;
         assert_eq!(clusters(&old.resources), expected, "{name} {version}");
     }
+}
+
+#[tokio::test]
+async fn a_write_can_be_rolled_back_however_many_versions_were_inherited_before_it() {
+    let settings = Settings { history_limit: 2, ..Settings::default() };
+    let api = Setup { settings, ..Setup::default() }.one().await;
+    fleet(&api).await;
+    for seconds in 2..7 {
+        api.write(&uri("base"), base(seconds)).await;
+    }
+    api.write(&uri("plain"), user(&["base"], [cluster("app", 9)])).await;
+    api.post("/v1/snapshots/plain/rollback", "").expect(200).await;
+    assert_eq!(timeout(&api, "plain").await, "6s");
 }
