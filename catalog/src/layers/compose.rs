@@ -14,6 +14,9 @@ use super::team::{self, Claims};
 use crate::model::definition::Definition;
 use crate::model::layout;
 
+/// How often the patches of one snapshot and its layers may be applied, which bounds the time that composing takes.
+const MAX_PATCHED: usize = 100_000;
+
 /// A team's layer, and its route table with the virtual hosts to add.
 type TeamHosts = (Arc<Definition>, Resource);
 
@@ -24,6 +27,7 @@ pub struct Composition {
     /// The teams' virtual hosts, by route table. They join whichever table of that name is served in the end.
     hosts: Arc<BTreeMap<String, Vec<TeamHosts>>>,
     external_clusters: BTreeSet<String>,
+    patched: usize,
 }
 
 #[derive(Clone)]
@@ -119,6 +123,12 @@ impl Composition {
         let problem = |message: &str| definition.patch_problem(index, message);
         let selected = self.resources.iter().filter(|(name, _)| patch.target.selects(name));
         let selected: Vec<_> = selected.map(|(_, composed)| composed.clone()).collect();
+        self.patched += selected.len();
+        if self.patched > MAX_PATCHED {
+            return refuse(vec![problem(&format!(
+                "all patches together may match {MAX_PATCHED} resources"
+            ))]);
+        }
         if selected.is_empty() {
             let name =
                 patch.target.name.as_ref().map(|name| format!(" {name:?}")).unwrap_or_default();

@@ -1,8 +1,10 @@
 //! What a team's layer may hold. It can only add, and must not reach what belongs to others.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use chancery_proto::{Kind, Problem, Resource, Schema, matches_pattern};
+use chancery_proto::{
+    FILES_CLUSTER, Kind, Problem, Reference, Resource, Schema, XDS_CLUSTER, matches_pattern,
+};
 use serde_json::Value;
 
 use crate::model::definition::Definition;
@@ -10,8 +12,17 @@ use crate::model::definition::Definition;
 const WHY: &str =
     "a layer that a pattern matches can only add clusters, their endpoints and virtual hosts";
 
-/// The fields through which a resource reads the proxy's files or environment, or runs code there.
-const HOST_ACCESS: [&str; 4] = ["filename", "environment_variable", "source_code", "inline_code"];
+/// The fields through which a resource reads the proxy's files or environment, runs code there, or sends to a cluster
+/// that it does not name.
+const HOST_ACCESS: [&str; 7] = [
+    "filename",
+    "environment_variable",
+    "source_code",
+    "inline_code",
+    "cluster_header",
+    "cluster_specifier_plugin",
+    "inline_cluster_specifier_plugin",
+];
 /// The fields whose content a proxy never passes on.
 const TRUST_ONLY: [&str; 2] = ["trusted_ca", "crl"];
 
@@ -30,18 +41,17 @@ pub fn check(schema: &Schema, team: &Definition) -> Vec<Problem> {
         };
         problems.extend(is_given.then(|| team.layering_problem(field, first, WHY)));
     }
-    let fault = |resource| Some(team.problem(resource, &fault(schema, team, resource)?));
-    problems.extend(team.resources.iter().filter_map(fault));
+    let used = team.resources.iter().flat_map(|user| &user.references).collect();
+    let fault = |resource| Some(team.problem(resource, &fault(schema, &used, resource)?));
+    problems.extend(team.resources.iter().filter_map(fault).take(100));
     problems
 }
 
-fn fault(schema: &Schema, team: &Definition, resource: &Resource) -> Option<String> {
+fn fault(schema: &Schema, used: &HashSet<&Reference>, resource: &Resource) -> Option<String> {
     let json = schema.to_json(resource).unwrap_or_default();
-    let is_used =
-        || team.resources.iter().any(|user| user.references.contains(&resource.reference()));
     match resource.kind {
         Kind::Cluster => {}
-        Kind::Endpoints if is_used() => {}
+        Kind::Endpoints if used.contains(&resource.reference()) => {}
         Kind::Endpoints => return Some(format!("no cluster of this layer uses it, and {WHY}")),
         Kind::Route => {
             let mut fields = json.as_object()?.keys();
@@ -56,7 +66,10 @@ fn fault(schema: &Schema, team: &Definition, resource: &Resource) -> Option<Stri
     if let Some(secret) = resource.references.iter().find(|to| to.kind == Kind::Secret) {
         return Some(format!("secret {:?} is not this layer's to use", secret.name));
     }
-    let field = host_access(&json)?;
+    // Through these a request could act with the proxy's own identity.
+    let is_proxys_own = |to: &&Reference| [XDS_CLUSTER, FILES_CLUSTER].contains(&to.name.as_str());
+    let own_cluster = resource.references.iter().find(is_proxys_own).map(|to| to.name.as_str());
+    let field = own_cluster.or_else(|| host_access(&json))?;
     Some(format!(
         "{field} could expose the proxy's keys, so a layer that a pattern matches may not have it"
     ))
@@ -82,6 +95,8 @@ pub struct Claims {
     domains: HashMap<String, String>,
     /// The domains of teams. A team may refine a wildcard of the table's owner, but not one of another team.
     teams: Vec<(String, String)>,
+    /// The wildcards among those.
+    wildcards: Vec<(String, String)>,
 }
 
 impl Claims {
@@ -105,11 +120,13 @@ impl Claims {
                 other != owner
                     && (matches_pattern(known, &domain) || matches_pattern(&domain, known))
             };
-            if let Some((known, other)) = self.teams.iter().find(overlaps) {
+            let rivals = if domain.contains('*') { &self.teams } else { &self.wildcards };
+            if let Some((known, other)) = rivals.iter().find(overlaps) {
                 return Err(format!(
                     "domain {domain:?} overlaps {known:?}, which is taken by {other}"
                 ));
             }
+            self.wildcards.extend(domain.contains('*').then(|| (domain.clone(), owner.to_owned())));
             self.teams.push((domain, owner.to_owned()));
         }
         Ok(())

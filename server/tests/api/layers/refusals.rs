@@ -132,6 +132,8 @@ async fn a_team_can_only_add_what_nobody_has() {
         json!({"name": "tls", "typed_config": {"@type": tls, "common_tls_context": sds}});
     let mut reading = table("b", "b.example", "app");
     reading["virtual_hosts"][0]["routes"] = json!([{"match": {"prefix": "/"}, "direct_response": {"status": 200, "body": {"filename": "/key"}}}]);
+    let mut choosing = table("b", "b.example", "app");
+    choosing["virtual_hosts"][0]["routes"][0]["route"] = json!({"cluster_header": "to"});
     let mut elsewhere = table("b", "b.example", "app");
     elsewhere["name"] = "other".into();
     let patch = json!({"layer": true, "patches": [{"target": {"type": "cluster"}, "merge": {}}]})
@@ -151,6 +153,8 @@ async fn a_team_can_only_add_what_nobody_has() {
         (patch, "can only add"),
         (layer([with_key]), "secret \"key\" is not this layer's"),
         (layer([reading]), "filename could expose"),
+        (layer([table("b", "b.example", "chancery_xds")]), "chancery_xds could expose"),
+        (layer([choosing]), "cluster_header could expose"),
         (layer([elsewhere]), "no route table"),
     ] {
         refuses(&root, b.put(&uri("teams/b"), body), 422, &[words, "layer \"teams/b\""]).await;
