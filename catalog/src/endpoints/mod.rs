@@ -19,6 +19,7 @@ pub use self::service::Service;
 pub(crate) use self::usage::Usage;
 use crate::model::event::Action;
 use crate::model::layout::{self, ENDPOINTS_GROUP};
+use crate::model::snapshot;
 use crate::model::{Caller, Conditions, Consistency, Error, Outcome, Page, redaction};
 use crate::transaction::schemas::SchemaId;
 use crate::transaction::{Input, Lane, Plan, Runner, Write, memory};
@@ -96,6 +97,7 @@ impl Endpoints {
         let Ok(assignment) = input.parsed(&self.runner, &view).await else { return Ok(None) };
         let body = &assignment.body;
         let passes = if force { Some(Vec::new()) } else { guard::fast_path(&view, service, body) };
+        let passes = passes.filter(|_| !snapshot::is_layer(&view, &service.scope));
         let Some(guarded) = passes else { return Ok(None) };
         let warnings = {
             let (usage, latest) = self.indexed_usage().await?;
