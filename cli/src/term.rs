@@ -90,10 +90,15 @@ impl Page {
 
 /// Writes text that is already safe to stdout. A closed pipe, as after `| head`, is not an error.
 pub fn print(text: &str) -> Result<(), StdoutError> {
+    print_if_open(text).map(drop)
+}
+
+/// Like [`print`], and returns whether anyone still reads.
+pub fn print_if_open(text: &str) -> Result<bool, StdoutError> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(StdoutError(error)),
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }
 

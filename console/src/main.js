@@ -4,6 +4,7 @@
 /** @import { Child } from "./core/dom.js" */
 /** @import { Session } from "./core/session.js" */
 import { link, token } from "./core/api.js";
+import { followChanges } from "./core/changes.js";
 import { h, render } from "./core/dom.js";
 import { redraw, start } from "./core/live.js";
 import { current, href } from "./core/route.js";
@@ -13,6 +14,7 @@ import { login } from "./pages/login.js";
 import { manifest, manifests } from "./pages/manifests.js";
 import { overview } from "./pages/overview.js";
 import { proxies } from "./pages/proxies.js";
+import { proxy } from "./pages/proxy.js";
 import { rollouts } from "./pages/rollouts.js";
 import { snapshot } from "./pages/snapshot.js";
 import { snapshots } from "./pages/snapshots.js";
@@ -26,7 +28,7 @@ import { button, empty, heading, loaded, notice } from "./parts/widgets.js";
 const SECTIONS = [
   { id: "", title: "Overview", view: overview },
   { id: "snapshots", title: "Snapshots", view: (it, [name, tab]) => (name ? snapshot(it, name, tab) : snapshots()) },
-  { id: "proxies", title: "Proxies", view: proxies },
+  { id: "proxies", title: "Proxies", view: (_, [id]) => (id ? proxy(id) : proxies()) },
   { id: "rollouts", title: "Rollouts", view: rollouts },
   { id: "manifests", title: "Manifests", view: (_, rest) => (rest.length === 3 ? manifest(rest) : manifests()) },
 ];
@@ -48,6 +50,7 @@ function app() {
     );
   }
   sampleLatency();
+  if (mayRead(data)) followChanges();
 
   const [id, ...rest] = current().path;
   const section = SECTIONS.find((it) => it.id === id);
@@ -138,7 +141,7 @@ let lastKey = "";
 
 /** @param {KeyboardEvent} event */
 function onKey(event) {
-  const isTyping = event.target instanceof Element && event.target.closest("input, select, dialog");
+  const isTyping = event.target instanceof Element && event.target.closest("input, select, textarea, dialog");
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
   const section = lastKey === "g" && SECTIONS.find((it) => it.title[0]?.toLowerCase() === event.key);
   const search = event.key === "/" && root.querySelector("input.search");

@@ -88,6 +88,43 @@ export interface Proxy {
   types: Record<string, { state: SyncState; error: string | null }>;
 }
 
+export interface Diagnosis {
+  cause: string;
+  verdict: string;
+  processes: Process[];
+  omitted: number;
+  last_seen: Sighting | null;
+  denied: Sighting | null;
+  unreachable: string[];
+}
+
+export interface Sighting {
+  replica: string;
+  time: string;
+  selection: string;
+}
+
+export interface Process {
+  verdict: string;
+  proxy: Proxy;
+  selection: string;
+  target_version: number | null;
+  current_version: number | null;
+  rollout: string | null;
+  waiting_for: string | null;
+  resources: { type: string; state: string; count: number; names: string[] }[];
+  exchanges: { type: string; version: number; sent: string; answer: string; answered_after_ms: number | null }[];
+}
+
+/** One of a problem's `errors`. */
+export interface Finding {
+  file?: string | null;
+  line?: number | null;
+  resource?: string | null;
+  field?: string | null;
+  message: string;
+}
+
 export interface Rejection {
   proxy: string;
   message: string;
@@ -105,11 +142,18 @@ export interface Version {
 
 export interface SnapshotSummary extends Version {
   name: string;
+  layer?: boolean;
+  layers?: string[];
   resources: number;
   rollout?: string | null;
 }
 
 export interface Snapshot extends Version {
+  layer?: boolean;
+  layers?: string[];
+  shared_with?: string[];
+  patches?: Message[];
+  origins?: { type: string; name: string; from: string; patched_by?: string[]; hosts_from?: string[] }[];
   external_clusters: string[];
   resources: Message[];
 }
@@ -131,10 +175,14 @@ export interface Diff {
   omitted?: number;
 }
 
-/** The dry run of a rollback. */
-export interface RollbackDryRun {
+/** The dry run of a write or a rollback. */
+export interface DryRun {
+  proxies?: number;
+  staged?: boolean;
+  /** For a layer, those that use it. */
+  snapshots?: { name: string; changed: boolean }[];
   version: number;
-  restored_version: number;
+  restored_version?: number;
   changed: boolean;
   warnings: string[];
   diff: Diff;

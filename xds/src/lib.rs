@@ -21,6 +21,7 @@
 
 mod admission;
 mod balance;
+mod diagnosis;
 mod gate;
 mod hub;
 mod metrics;
@@ -40,6 +41,7 @@ mod watch;
 mod wire;
 
 pub use balance::{Balancer, Load, Pool};
+pub use diagnosis::{Denial, Diagnosis, Exchange, MAX_DIAGNOSED, ResourceGroup, Standing};
 pub use gate::Barrier;
 pub use hub::{
     Cursor, EndReason, Hub, LoadReport, ProxyObservation, RosterEntry, RosterPage, Source,

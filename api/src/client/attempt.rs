@@ -93,7 +93,13 @@ impl Sender {
         };
         let response = timeout(limit, self.send(target, request)).await.map_err(timed_out)??;
         match &request.parts.download {
-            Some(file) if is_binary(&response) => download(response.into_body(), file, limit).await,
+            Some(file) if is_of_type(&response, "application/octet-stream") => {
+                download(response.into_body(), file, limit).await
+            }
+            _ if is_of_type(&response, crate::watch::MEDIA_TYPE) => {
+                *request.parts.events.lock() = Some(response.into_body());
+                Ok(Value::Object(Map::new()))
+            }
             _ => {
                 let left = limit.saturating_sub(started.elapsed());
                 timeout(left, read_reply(response)).await.map_err(timed_out)?
@@ -147,10 +153,9 @@ fn not_connected(error: ConnectError) -> AttemptError {
     AttemptError::Retryable(Failure { reach, reason, retry_after, is_unknown_ca })
 }
 
-fn is_binary(response: &Response) -> bool {
+fn is_of_type(response: &Response, wanted: &str) -> bool {
     let media_type = response.headers().get(CONTENT_TYPE);
-    response.status().is_success()
-        && media_type.is_some_and(|media_type| media_type == "application/octet-stream")
+    response.status().is_success() && media_type.is_some_and(|media_type| media_type == wanted)
 }
 
 /// Replaces the file's content. Only a pause longer than `max_pause` limits how long it takes.

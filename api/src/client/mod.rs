@@ -14,6 +14,7 @@ pub mod routes;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod watch;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -32,6 +33,7 @@ use self::paging::PageInfo;
 pub use self::paging::Paged;
 pub use self::request::{Reply, Request};
 use self::transport::{Target, Transport};
+pub use self::watch::Watcher;
 
 const PAGE_SIZE: usize = 500;
 const MAX_PAGES: usize = 10_000;
@@ -109,6 +111,12 @@ impl Client {
             after = next;
         }
         Err(Error::EndlessList(T::ITEMS))
+    }
+
+    fn prefer_next_replica(&self) {
+        let mut targets = self.targets.lock();
+        let first = targets.len().min(1);
+        targets.rotate_left(first);
     }
 
     async fn resolve(&self) -> Vec<Target> {

@@ -11,7 +11,9 @@ use bytes::Bytes;
 use derive_more::Deref;
 use http_body_util::Full;
 use hyper::Method;
+use hyper::body::Incoming;
 use hyper::header::{ACCEPT, AUTHORIZATION, IF_MATCH, IF_NONE_MATCH};
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -61,6 +63,8 @@ pub(super) struct Parts {
     pub wait: Duration,
     /// Where a binary reply goes.
     pub download: Option<Arc<File>>,
+    /// Where the body goes, unread, if the reply is a stream of events.
+    pub events: Arc<Mutex<Option<Incoming>>>,
     /// Why the request cannot be sent.
     error: Option<String>,
 }

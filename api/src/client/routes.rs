@@ -18,6 +18,7 @@ use crate::cluster::{
 use crate::common::{Deleted, DocumentParams, ListParams, NoParams, ReadParams};
 use crate::delivery::{Delivery, DeliveryParams};
 use crate::descriptors::{DescriptorsList, DescriptorsWritten};
+use crate::diagnosis::{Diagnosis, DiagnosisParams};
 use crate::endpoints::{EndpointsList, EndpointsPatch, EndpointsWriteParams, EndpointsWritten};
 use crate::freeze::{FreezeParams, FreezeState, FreezeWritten};
 use crate::manifests::{
@@ -279,6 +280,10 @@ pub fn delete_descriptors(name: &str) -> Request<Deleted> {
 
 pub fn list_proxies(params: &ProxyListParams) -> Request<ProxyList> {
     get(&["proxies"], params)
+}
+
+pub fn diagnose_proxy(id: &str, params: &DiagnosisParams) -> Request<Diagnosis> {
+    get(&["proxies", id, "diagnosis"], params)
 }
 
 pub fn count_proxies(params: &ProxyCountParams) -> Request<ProxyCounts> {

@@ -1,31 +1,20 @@
 //! The audit trail: who changed what, and when.
 
+mod changes;
+mod entry;
+
 use std::cmp::Reverse;
 use std::sync::Arc;
 
 use chancery_api::audit::{AuditEntry, AuditParams, Trail};
-use chancery_api::common::rfc3339;
-use chancery_api::tokens::Role;
-use chancery_store::{Op, VersionInfo};
+use chancery_store::{Op, View};
 
+pub use self::changes::Changes;
+use self::entry::{administers, is_freeze_action, is_within, to_entry};
 use crate::model::event::trail_key;
 pub use crate::model::event::{Action, Details, Event, KEPT};
 use crate::model::{Caller, Consistency, Error, Page};
 use crate::transaction::Runner;
-
-/// An entry is stored as a version: its hash is the action, and its author the token's name.
-fn to_entry(info: VersionInfo) -> AuditEntry {
-    let Details { snapshot, name, version, author, message } =
-        serde_json::from_str(&info.message).unwrap_or_default();
-    let [identity, author] = [info.author, author].map(|who| (!who.is_empty()).then_some(who));
-    let (revision, time, action) = (info.revision, rfc3339(info.time_ms), info.hash);
-    AuditEntry { revision, time, identity, author, action, snapshot, name, version, message }
-}
-
-/// A freeze stops every writer and tells them who set it, so every reader sees these entries.
-fn is_freeze_action(action: &str) -> bool {
-    action.starts_with("freeze.")
-}
 
 /// Reads the trails, and records the changes that are no transactions.
 pub struct Audit {
@@ -44,6 +33,16 @@ impl Audit {
         written.map_err(|error| Error::Unavailable(error.to_string()))
     }
 
+    /// The first of the view's changes after a revision. `None` if a trail may have lost one of them.
+    pub async fn changes(
+        &self,
+        caller: &Caller,
+        view: &View,
+        after: u64,
+    ) -> Result<Option<Changes>, Error> {
+        changes::read(&self.runner.store, caller, view, after).await
+    }
+
     /// The entries about what the caller may see, newest first. `before` is the revision that `params.after` names.
     pub async fn list(
         &self,
@@ -53,12 +52,11 @@ impl Audit {
         consistency: Consistency,
     ) -> Result<Page<AuditEntry>, Error> {
         let (view, scope) = (self.runner.view(consistency).await?, caller.scope().clone());
-        let administers = caller.role() == Role::Admin && !scope.is_limited();
         let AuditParams { trail: only, snapshot, identity, action, limit, .. } = params;
         let mut all = Vec::new();
         for trail in [Trail::Configuration, Trail::Endpoints, Trail::Administration] {
             if only.is_none_or(|only| only == trail) {
-                let is_open = administers || trail != Trail::Administration;
+                let is_open = administers(caller) || trail != Trail::Administration;
                 let mut entries =
                     self.runner.store.history(&trail_key(trail), None, usize::MAX).await?;
                 entries.retain(|entry| is_open || is_freeze_action(&entry.hash));
@@ -66,11 +64,9 @@ impl Audit {
             }
         }
         let is_wanted = move |entry: &AuditEntry| {
-            let about = &entry.snapshot;
-            let is_visible = is_freeze_action(&entry.action) || !scope.is_limited();
-            about.as_ref().map_or(is_visible, |name| scope.covers(name))
+            is_within(&scope, entry)
                 && action.as_deref().is_none_or(|start| entry.action.starts_with(start))
-                && (snapshot.is_none() || snapshot == *about)
+                && (snapshot.is_none() || snapshot == entry.snapshot)
                 && (identity.is_none() || identity == entry.identity)
         };
         // The trails are read one after another, so beyond the view's revision one may have entries that another

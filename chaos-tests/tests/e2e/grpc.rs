@@ -1,8 +1,11 @@
 //! grpcio as a proxyless client, and as a tool that knows the server only through reflection.
 
+use chancery_api::diagnosis::Cause;
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::*;
 use serde_json::{Value, json};
+
+use crate::diagnosis::{diagnosed, names};
 
 pub fn service(cluster: &str, backend: &Backend) -> Value {
     let manager = connection_manager("greeter", rds("routes"))["typed_config"].take();
@@ -43,6 +46,8 @@ async fn a_proxyless_client_follows_routes_a_failover_and_any_assignment() {
 
     cluster.rest().apply("app", service("two", &b)).await;
     wait_for("b").await;
+    let process = diagnosed(cluster.rest(), "app", Cause::Current).await.processes.remove(0);
+    assert_eq!(names(&process, "listener", "held"), ["greeter"]);
 
     let used = cluster.replica_of("app").await;
     cluster[used].kill();

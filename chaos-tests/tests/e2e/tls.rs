@@ -137,6 +137,7 @@ async fn a_certificate_decides_which_snapshots_a_client_gets(flavor: Flavor) {
     })
     .await;
     assert_eq!(impostor.clusters().await, [""; 0]);
+    assert_eq!(rest.get("/v1/proxies/Bank%201/diagnosis").await.json()["cause"], "denied");
 
     let channel = xds::connect(edge).await;
     let per_type = match flavor.mode {

@@ -7,6 +7,7 @@ mod certs;
 mod cluster;
 mod descriptors;
 mod dev;
+mod diagnosis;
 mod endpoints;
 mod freeze;
 mod manifests;
@@ -17,6 +18,7 @@ mod rollout;
 mod serve;
 mod snapshots;
 mod tokens;
+mod watch;
 
 use crate::failure::{Failure, Outcome};
 use crate::flags::api::{ApiCommand, ApiFlags};
@@ -55,7 +57,7 @@ pub enum Command {
     Endpoints(endpoints::Endpoints),
     /// Manage protobuf descriptor sets for extensions that are not built in
     Descriptors(ApiCommand<descriptors::Action>),
-    /// Show connected proxies and whether they have accepted their configuration
+    /// Show connected proxies and whether they have accepted their configuration, or why one lacks a change
     Proxies(proxies::Proxies),
     /// Stop all changes of configuration but endpoints and rollbacks, until `freeze lift`
     Freeze(freeze::Freeze),
@@ -71,6 +73,8 @@ pub enum Command {
     Token(ApiCommand<tokens::Action>),
     /// List who changed what, newest first
     Audit(audit::Audit),
+    /// Print changes as they are committed, through failovers
+    Watch(watch::Watch),
     /// Check files without a server
     Validate(offline::Validate),
     /// Print the resources that files would be served as, without a server
@@ -114,6 +118,7 @@ impl Command {
             Command::Restore(restore) => restore.run(),
             Command::Token(command) => block_on(tokens::run(command)),
             Command::Audit(audit) => block_on(audit.run()),
+            Command::Watch(watch) => block_on(watch.run()),
             Command::Completions(completions) => completions.run(&tree()),
             Command::Man(man) => man.run(&tree()),
             Command::Validate(validate) => block_on(validate.run()),

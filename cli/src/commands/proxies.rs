@@ -7,6 +7,7 @@ use chancery_api::client::routes;
 use chancery_api::proxies::{Proxy, ProxyListParams, SyncState};
 use itertools::Itertools;
 
+use super::diagnosis;
 use crate::failure::{Exit, Outcome};
 use crate::flags::api::ApiFlags;
 use crate::output::table::{labelled_table, optional};
@@ -15,6 +16,10 @@ use crate::values;
 
 #[derive(clap::Args)]
 pub struct Proxies {
+    /// Explain why the proxy with this node.id has or lacks the current version; exits 1 if it is not connected
+    #[arg(value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(conflicts_with_all = ["snapshot", "state", "region", "replica", "id", "limit"])]
+    proxy: Option<String>,
     /// Only proxies that get this snapshot
     #[arg(long, value_name = "NAME")]
     snapshot: Option<String>,
@@ -42,7 +47,10 @@ pub struct Proxies {
 
 impl Proxies {
     pub async fn run(self) -> Outcome {
-        let Proxies { snapshot, state, region, replica, id, limit, reveal, api } = self;
+        let Proxies { proxy, snapshot, state, region, replica, id, limit, reveal, api } = self;
+        if let Some(id) = proxy {
+            return diagnosis::run(&id, reveal, api).await;
+        }
         let is_filtered =
             state.is_some() || [&snapshot, &region, &replica, &id].into_iter().any(Option::is_some);
         let defaults = ProxyListParams::default();

@@ -6,7 +6,7 @@ pub mod table;
 use serde_json::Value;
 
 use crate::failure::{Exit, Outcome};
-use crate::term::{self, Page};
+use crate::term::{self, Page, StdoutError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -57,6 +57,15 @@ impl Output {
         self.report(value, |_| {})
     }
 
+    /// Prints one item of an endless list: a line, a line of JSON, or a YAML document. Returns whether anyone still reads.
+    pub fn stream(self, value: &Value, line: &str) -> Result<bool, StdoutError> {
+        term::print_if_open(&match self.output.unwrap_or(Format::Table) {
+            Format::Json => json_line(&value.to_string()),
+            Format::Yaml => format!("---\n{}", chancery_proto::to_yaml(value)),
+            Format::Table => term::escape(line) + "\n",
+        })
+    }
+
     pub fn is_table(self) -> bool {
         self.output.is_none_or(|format| format == Format::Table)
     }
@@ -75,11 +84,14 @@ fn print(format: Format, value: &Value, table: impl FnOnce(&mut Page)) -> Outcom
     Ok(Exit::Done)
 }
 
+pub fn json(value: &Value) -> String {
+    format!("{value:#}").lines().map(json_line).collect()
+}
+
 /// JSON's own escaping leaves DEL, the C1 controls and the bidirectional overrides as they are. They can stand only
 /// inside strings, where `\uXXXX` means the same.
-pub fn json(value: &Value) -> String {
-    let escape = |c| format!("\\u{:04x}", c as u32);
-    format!("{value:#}").lines().map(|line| term::escape_with(line, escape) + "\n").collect()
+fn json_line(line: &str) -> String {
+    term::escape_with(line, |c| format!("\\u{:04x}", c as u32)) + "\n"
 }
 
 #[cfg(test)]

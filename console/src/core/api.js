@@ -16,11 +16,13 @@ export class Problem extends Error {
    * @param {number} status 0 if no answer came.
    * @param {string} kind The end of the problem's `type`, such as `frozen`.
    * @param {string} detail
+   * @param {import("../types.js").Finding[]} [findings] The problem's `errors`.
    */
-  constructor(status, kind, detail) {
+  constructor(status, kind, detail, findings = []) {
     super(detail);
     this.status = status;
     this.kind = kind;
+    this.findings = findings;
   }
 }
 
@@ -36,11 +38,16 @@ export function freshKey() {
   return crypto.getRandomValues(new Uint32Array(4)).join("-");
 }
 
+export function requestHeaders() {
+  const secret = token.get();
+  return new Headers({ accept: "application/json", ...(secret !== null && { authorization: `Bearer ${secret}` }) });
+}
+
 /**
  * @param {string} method
  * @param {(string | number)[]} path The segments after `/v1`.
- * @param {{ query?: Query, body?: object, ifMatch?: number, key?: string, signal?: AbortSignal }} options
- *   An `ifMatch` of 0 stands for "does not exist".
+ * @param {{ query?: Query, body?: object | string, ifMatch?: number, key?: string, signal?: AbortSignal }} options
+ *   An `ifMatch` of 0 stands for "does not exist". With the query `format=yaml`, the reply is text.
  * @returns {Promise<any>}
  */
 export async function send(method, path, { query = {}, body, ifMatch, key, signal }) {
@@ -49,9 +56,7 @@ export async function send(method, path, { query = {}, body, ifMatch, key, signa
   }
   const given = Object.entries(query).filter(([, value]) => ![undefined, null, "", false].some((it) => it === value));
   const search = new URLSearchParams(given.map(([name, value]) => [name, String(value)]));
-  const headers = new Headers({ accept: "application/json" });
-  const secret = token.get();
-  if (secret !== null) headers.set("authorization", `Bearer ${secret}`);
+  const headers = requestHeaders();
   if (ifMatch) headers.set("if-match", `"${ifMatch}"`);
   if (ifMatch === 0) headers.set("if-none-match", "*");
   if (key) headers.set("idempotency-key", key);
@@ -62,11 +67,11 @@ export async function send(method, path, { query = {}, body, ifMatch, key, signa
     response = await fetch(`v1/${path.map(encodeURIComponent).join("/")}${search.size > 0 ? "?" : ""}${search}`, {
       method,
       headers,
-      body: body && JSON.stringify(body),
+      body: typeof body === "object" ? JSON.stringify(body) : body,
       redirect: "error",
       signal: AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), ...(signal ? [signal] : [])]),
     });
-    reply = await response.json();
+    reply = await (response.ok && query.format === "yaml" ? response.text() : response.json());
   } catch {
     const what = response ? `The answer (${response.status}) cannot be read.` : "The replica does not answer.";
     throw new Problem(
@@ -77,7 +82,7 @@ export async function send(method, path, { query = {}, body, ifMatch, key, signa
   }
   if (response.ok) return reply;
   const kind = String(reply?.type).split(":").pop() ?? "";
-  throw new Problem(response.status, kind, String(reply?.detail ?? response.statusText));
+  throw new Problem(response.status, kind, String(reply?.detail ?? response.statusText), reply?.errors);
 }
 
 /**

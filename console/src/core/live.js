@@ -14,6 +14,7 @@ import { Problem } from "./api.js";
 /**
  * @typedef {Live<any> & {
  *   load: (signal: AbortSignal) => Promise<unknown>, variant: string, every: number, used: boolean, stop: () => void,
+ *   stored: boolean, restsUntil?: number,
  * }} Slot
  */
 
@@ -25,6 +26,8 @@ const SETTLE_MS = 80;
 const slots = new Map();
 let draw = () => {};
 let isDue = false;
+/** @type {string | null} Where the stream of changes stands, while there is one. */
+let position = null;
 
 /** @param {() => void} paint Draws the whole page. */
 export function start(paint) {
@@ -52,13 +55,14 @@ export function redraw() {
  * @template T
  * @param {unknown[]} subject Names the data. That of one subject is never shown for another.
  * @param {(signal: AbortSignal) => Promise<T>} load
- * @param {{ variant?: unknown, every?: number }} [options] A new `variant` loads again; `Infinity` loads only then.
+ * @param {{ variant?: unknown, every?: number, stored?: boolean }} [options] A new `variant` loads again; `Infinity`
+ *   loads only then. What is `stored` changes only with the store's revision, and is not loaded again before that does.
  * @returns {Live<T>}
  */
-export function watch(subject, load, { variant = null, every = EVERY_MS } = {}) {
+export function watch(subject, load, { variant = null, every = EVERY_MS, stored = false } = {}) {
   const [name, wanted] = [JSON.stringify(subject), JSON.stringify(variant)];
   const known = slots.get(name);
-  const slot = known ?? { load, every, variant: "", busy: true, used: true, stop() {} };
+  const slot = known ?? { load, every, stored, variant: "", busy: true, used: true, stop() {} };
   slots.set(name, Object.assign(slot, { load, every, used: true }));
   if (slot.variant !== wanted) {
     Object.assign(slot, { variant: wanted, busy: true });
@@ -70,6 +74,13 @@ export function watch(subject, load, { variant = null, every = EVERY_MS } = {}) 
 /** Loads now whatever can have changed, as after a write. */
 export function refresh() {
   for (const slot of slots.values()) if (slot.every < Infinity || slot.busy || slot.error) schedule(slot, 0);
+}
+
+/** @param {string | null} now Null if the stream of changes has ended, so that what is stored must be polled. */
+export function storeIsAt(now) {
+  if (now === position) return;
+  position = now;
+  for (const slot of slots.values()) if (slot.restsUntil) schedule(slot, slot.restsUntil - performance.now());
 }
 
 /** Drops all data, as when the token changes. */
@@ -86,10 +97,11 @@ export function forget() {
  */
 function schedule(slot, delay) {
   slot.stop();
+  slot.restsUntil = undefined;
   const abort = new AbortController();
   const timer = setTimeout(async () => {
     if (document.hidden && !slot.busy) return;
-    const began = performance.now();
+    const [began, seen] = [performance.now(), position];
     const outcome = await slot.load(abort.signal).then(
       (data) => ({ data, error: undefined }),
       (thrown) => {
@@ -100,7 +112,8 @@ function schedule(slot, delay) {
     if (abort.signal.aborted) return;
     Object.assign(slot, outcome, { busy: false });
     const rest = Math.max(slot.error ? EVERY_MS : slot.every, Math.min(2 * (performance.now() - began), 10_000));
-    if (rest < Infinity && slot.error?.status !== 401) schedule(slot, rest);
+    if (slot.stored && !slot.error && seen !== null && seen === position) slot.restsUntil = performance.now() + rest;
+    else if (rest < Infinity && slot.error?.status !== 401) schedule(slot, rest);
     redraw();
   }, delay);
   slot.stop = () => {

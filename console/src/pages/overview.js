@@ -130,7 +130,7 @@ function recent() {
       h("td", {}, identity ?? author),
       h("td.muted", {}, message),
     );
-  return loaded(watch(["audit"], load, { every: 5000 }), (entries) =>
+  return loaded(watch(["audit"], load, { stored: true }), (entries) =>
     entries.length === 0
       ? empty("Nothing has been applied yet.")
       : table(["When", "Subject", "Action", "By", "Message"], entries.map(row)),

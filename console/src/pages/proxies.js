@@ -7,7 +7,7 @@
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { watch } from "../core/live.js";
-import { setQuery, current } from "../core/route.js";
+import { setQuery, current, href } from "../core/route.js";
 import { watchProxyCounts } from "../core/session.js";
 import { number, span } from "../logic/format.js";
 import { watchPage } from "../parts/cursor.js";
@@ -139,7 +139,7 @@ function expiry(time) {
 }
 
 /** @param {Proxy} proxy */
-function details({ cluster, address, protocol, certificate_expires, state, error, types }) {
+function details({ id, cluster, address, protocol, certificate_expires, state, error, types }) {
   const all = Object.entries(types);
   const errors = new Set([error, ...all.map(([, it]) => it.error)]);
   return [
@@ -152,5 +152,6 @@ function details({ cluster, address, protocol, certificate_expires, state, error
     ]),
     state === "waiting" && h("p.muted", {}, "No snapshot is named after its node.id or node.cluster."),
     [...errors].map((text) => text && h("p.error", {}, text)),
+    id && h("p", {}, h("a", { href: href(["proxies", id]) }, "Diagnosis: what it holds and lacks, and why")),
   ];
 }

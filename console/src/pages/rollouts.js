@@ -29,7 +29,7 @@ export function watchRollouts() {
     (await list(["rollouts"], "rollouts", signal)).sort(
       (a, b) => Number(isUnderWay(b.state)) - Number(isUnderWay(a.state)) || b.started.localeCompare(a.started),
     );
-  return watch(["rollouts"], load);
+  return watch(["rollouts"], load, { stored: true });
 }
 
 /**

@@ -1,15 +1,17 @@
 // @ts-check
-// One snapshot: its map, its history, and its rollout.
+// One snapshot: its map, its layers, its history, its rollout, and its text.
 
 /** @import { Session } from "../core/session.js" */
-/** @import { ProxyCounts, Version } from "../types.js" */
-import { list } from "../core/api.js";
+/** @import { ProxyCounts, Snapshot, Version } from "../types.js" */
+import { get, list } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { watch } from "../core/live.js";
 import { current, href } from "../core/route.js";
 import { watchProxyCounts } from "../core/session.js";
 import { count, own, versionLabel } from "../logic/format.js";
 import { comparison } from "../parts/comparison.js";
+import { editor } from "../parts/editor.js";
+import { isLayered, layerLinks, layers } from "../parts/layers.js";
 import { map } from "../parts/map.js";
 import { defaultRollbackButton, rollbackButton } from "../parts/rollback.js";
 import { rolloutCard, watchRollout } from "../parts/waves.js";
@@ -22,6 +24,8 @@ import {
   heading,
   reachableTotal,
   loaded,
+  notice,
+  snapshotLink,
   total,
   unreachable,
 } from "../parts/widgets.js";
@@ -34,9 +38,14 @@ import {
 export function snapshot(session, name, tab = "map") {
   /** @type {(signal: AbortSignal) => Promise<Version[]>} */
   const load = (signal) => list(["snapshots", name, "versions"], "versions", signal);
-  const [versions, proxyCounts] = [watch(["versions", name], load), watchProxyCounts(name).data];
+  const [versions, proxyCounts] = [watch(["versions", name], load, { stored: true }), watchProxyCounts(name).data];
   const newest = versions.data?.[0];
-  const tabs = ["Map", "History", "Rollout"].map((label) => {
+  /** @type {(signal: AbortSignal) => Promise<Snapshot>} */
+  const loadWritten = async (signal) => ({ ...(await get(["snapshots", name], signal)), resources: [] });
+  const written = newest && watch(["written", name], loadWritten, { variant: newest.revision, every: Infinity });
+  const { layer, layers: listed } = written?.data ?? {};
+  const hasLayers = written?.data && isLayered(written.data);
+  const tabs = ["Map", "History", "Rollout", "Edit", ...(hasLayers ? ["Layers"] : [])].map((label) => {
     const id = label.toLowerCase();
     return h("a", { href: href(["snapshots", name, id]), "aria-current": id === tab ? "page" : null }, label);
   });
@@ -44,9 +53,12 @@ export function snapshot(session, name, tab = "map") {
   return [
     heading(
       name,
+      layer && badge("layer"),
+      listed && h("span.muted", {}, "on ", layerLinks(listed)),
       newest &&
         h("span.muted", {}, `version ${newest.version}, `, ago(newest.time), newest.author && ` by ${newest.author}`),
-      proxyCounts &&
+      !layer &&
+        proxyCounts &&
         h(
           "a",
           { href: href(["proxies"], { snapshot: name }) },
@@ -65,6 +77,8 @@ export function snapshot(session, name, tab = "map") {
     h("nav.tabs", { "aria-label": "Snapshot" }, tabs),
     loaded(versions, (all) => {
       if (!newest) return null;
+      if (tab === "edit") return editor(session, name, newest);
+      if (tab === "layers") return written && loaded(written, (it) => layers(name, it));
       if (tab === "history") return history(session, name, all, newest, proxyCounts);
       return tab === "rollout" ? rollout(session, name, all) : map(name, all, proxyCounts);
     }),
@@ -109,7 +123,7 @@ function history(session, name, versions, newest, proxyCounts) {
   const from = Number(query.from ?? versions.find((it) => it.version < to.version)?.version) || 0;
   /** @type {[string, string][]} */
   const options = versions.map((it) => [String(it.version), versionLabel(it)]);
-  const undone = latest?.undo_version ? latest.version : null;
+  const undone = latest?.name === name && latest.undo_version ? latest.version : null;
   const chosen = to === newest ? versions.find((it) => String(it.version) === query.from && it !== newest) : to;
   const rollback = chosen
     ? rollbackButton(session, name, {
@@ -149,6 +163,17 @@ function rollout(session, name, versions) {
         h("code", {}, "chancery apply --rollout 1,25%,100%"),
         " starts one.",
       );
+    if (it.name !== name) {
+      const whose = [
+        "This is the rollout of its layer ",
+        snapshotLink(it.name, "rollout"),
+        ", with that layer's versions.",
+      ];
+      return [
+        notice("plain", whose, " A command applies to every snapshot that takes part."),
+        rolloutCard(session, it),
+      ];
+    }
     const isCurrent = it.state === "completed" && it.version === versions[0]?.version;
     const to = it.last_good_version;
     const rejected = versions.find(({ version }) => version === to)?.rejected;

@@ -8,6 +8,7 @@ import { watch } from "../core/live.js";
 import { current, href } from "../core/route.js";
 import { watchProxyCounts } from "../core/session.js";
 import { matcher, number, own } from "../logic/format.js";
+import { layerLinks } from "../parts/layers.js";
 import {
   ago,
   badge,
@@ -46,28 +47,34 @@ export function snapshots() {
           ),
     );
   };
-  return [heading("Snapshots"), unreachable(proxyCounts), loaded(watch(["snapshots"], load), view)];
+  return [heading("Snapshots"), unreachable(proxyCounts), loaded(watch(["snapshots"], load, { stored: true }), view)];
 }
 
 /**
  * @param {SnapshotSummary} snapshot
  * @param {ProxyCounts} [proxyCounts]
  */
-function row({ name, version, resources, rollout, time, author, message, rejected }, proxyCounts) {
+function row({ name, layer, layers, version, resources, rollout, time, author, message, rejected }, proxyCounts) {
   const proxies = own(proxyCounts?.snapshots, name);
-  const isNone = proxyCounts && !proxies && proxyCounts.unreachable.length === 0;
+  const isNone = layer || (proxyCounts && !proxies && proxyCounts.unreachable.length === 0);
   const size = proxyCounts ? totalLabel(proxies, proxyCounts) : "…";
   return h(
     "tr",
     { key: name },
-    h("td", {}, snapshotLink(name)),
+    h(
+      "td",
+      {},
+      snapshotLink(name),
+      layer && [" ", badge("layer")],
+      layers && h("div.muted", {}, "on ", layerLinks(layers)),
+    ),
     h("td.number", {}, rejected && [badge("rejected"), " "], version),
     h("td.number", {}, number(resources)),
     h("td.number", {}, isNone ? "–" : h("a", { href: href(["proxies"], { snapshot: name }) }, size)),
     h(
       "td.sync",
       {},
-      stateBar(proxies),
+      !layer && stateBar(proxies),
       proxies?.rejected ? h("span.failing", {}, `${number(proxies.rejected)} rejected`) : null,
       proxies?.unknown ? h("div.muted", {}, `${number(proxies.unknown)} unknown`) : null,
     ),

@@ -43,7 +43,7 @@ export function comparison(name, from, { version: to, revision }, versions) {
   const load = async (signal) => {
     /** @param {number} version */
     const side = async (version) =>
-      index(version ? (await get(["snapshots", name, "versions", version], signal)).resources : []);
+      index(version ? (await get(["snapshots", name, "versions", version], signal, { resolved: true })).resources : []);
     const [diff, ...sides] = await Promise.all([
       get(["snapshots", name, "diff"], signal, { from, to }),
       side(from),

@@ -17,7 +17,8 @@ import { button, notice } from "./widgets.js";
  * @property {string} [method]
  * @property {string[]} path
  * @property {import("../core/api.js").Query} [query]
- * @property {object} [body]
+ * @property {object | string} [body]
+ * @property {() => void} [onDone]
  * @property {number} ifMatch The ETag that was on screen, so that the write is not made on one that was not.
  */
 
@@ -30,6 +31,7 @@ import { button, notice } from "./widgets.js";
  */
 
 const TOAST_MS = 5000;
+const MAX_FINDINGS = 50;
 
 /** @type {Proposal & { reason: string, key: string, busy: boolean, error?: Problem } | null} */
 let open = null;
@@ -48,12 +50,13 @@ export function propose(proposal) {
 async function submit() {
   const mine = open;
   if (!mine?.write || mine.busy) return;
-  const { method = "POST", path, query, body, ifMatch, guard, verb, done } = mine.write;
+  const { method = "POST", path, query, body, ifMatch, guard, verb, done, onDone } = mine.write;
   mine.busy = true;
   redraw();
   try {
     const all = { ...query, message: mine.reason, force: guard !== undefined };
     const reply = await send(method, path, { query: all, body, ifMatch, key: mine.key });
+    onDone?.();
     if (open === mine) element()?.close();
     say(reply.changed === false ? "Nothing changed: it was so already." : done);
   } catch (error) {
@@ -77,9 +80,19 @@ function say(text) {
 }
 
 /** @param {Problem} error */
-export function refusal({ kind, message }) {
-  if (kind !== "precondition") return notice("bad", message);
+export function refusal({ kind, message, findings }) {
+  const placed = findings
+    .filter((it) => findings.length > 1 || it.file || it.line || it.resource)
+    .slice(0, MAX_FINDINGS);
+  if (kind !== "precondition")
+    return notice("bad", (findings.length > 1 || placed.length === 0) && message, placed.map(finding));
   return notice("bad", h("b", {}, "This has changed since it was shown"), `: ${message}. Close this and look again.`);
+}
+
+/** @param {import("../types.js").Finding} finding One with a `file` is in what is stored, and not in what was sent. */
+function finding({ file, line, resource, field, message }) {
+  const place = file ? [file, line].filter(Boolean).join(":") : line && `line ${line}`;
+  return h("p.error", {}, [place, resource, field, message].filter(Boolean).join(": "));
 }
 
 export function dialog() {

@@ -49,10 +49,10 @@ export function map(name, versions, proxyCounts) {
   const { version, revision } = wanted;
   /** @type {(signal: AbortSignal) => Promise<{ graph: Graph, version: number }>} */
   const load = async (signal) => ({
-    graph: graphOf(await get(["snapshots", name, "versions", version], signal)),
+    graph: graphOf(await get(["snapshots", name, "versions", version], signal, { resolved: true })),
     version,
   });
-  const live = watch(["services", name], (signal) => services(name, signal), { every: 4000 });
+  const live = watch(["services", name], (signal) => services(name, signal), { every: 4000, stored: true });
   const drawn = watch(["graph", name], load, { variant: revision, every: Infinity });
   // The picture of one version stands until that of the next has come, so the caption goes by what is drawn.
   return loaded(drawn, ({ graph, version }) =>
@@ -91,7 +91,16 @@ function caption(name, drawn, versions, proxyCounts) {
       ),
       h("div.aside", {}, choice("Version to draw", "version", [["", "Newest version"], ...options])),
     ),
-    rollout?.version === drawn &&
+    rollout &&
+      rollout.name !== name &&
+      isUnderWay(rollout.state) &&
+      drawn === versions[0]?.version &&
+      notice(
+        "active",
+        `It is being rolled out with layer ${rollout.name}. Proxies outside the open waves do not get it.`,
+      ),
+    rollout?.name === name &&
+      rollout.version === drawn &&
       isUnderWay(rollout.state) &&
       notice(
         "active",

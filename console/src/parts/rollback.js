@@ -2,21 +2,15 @@
 // Rolling back. The server does a dry run first, and the dialog shows its result.
 
 /** @import { Session } from "../core/session.js" */
-/** @import { Change, Diff, RollbackDryRun, Rejection, Version } from "../types.js" */
+/** @import { DryRun, Rejection, Version } from "../types.js" */
 import { Problem, send } from "../core/api.js";
-import { h } from "../core/dom.js";
 import { redraw, watch } from "../core/live.js";
 import { disabledReason } from "../core/session.js";
-import { count, sentence } from "../logic/format.js";
-import { yamlLines } from "../logic/yaml.js";
 import { AUTHOR } from "./actions.js";
-import { consequences, rejection } from "./comparison.js";
+import { rejection } from "./comparison.js";
 import { propose, refusal } from "./dialog.js";
-import { badge, button, notice } from "./widgets.js";
-
-const MAX_CHANGES = 50;
-const MAX_FIELDS = 20;
-const MAX_WARNINGS = 3;
+import { pastGuard, preview } from "./preview.js";
+import { button, notice } from "./widgets.js";
 
 let isDryRunning = false;
 
@@ -33,7 +27,7 @@ function rollbackDisabledReason(session, name) {
 /**
  * @param {string} name
  * @param {{ from: number, to?: number, force?: boolean, signal?: AbortSignal }} options
- * @returns {Promise<RollbackDryRun>}
+ * @returns {Promise<DryRun>}
  */
 function dryRun(name, { from, to, force, signal }) {
   const request = { query: { dry_run: true, force }, body: { version: to }, ifMatch: from, signal };
@@ -94,59 +88,16 @@ export function rollbackButton(session, name, versions) {
  * @param {Parameters<typeof rollbackButton>[2]} versions
  */
 async function proposalFor(name, { from, to, wasUndone, rejected }) {
-  /** @type {string | undefined} */
-  let guard;
-  const { changed, version, diff, warnings } = await dryRun(name, { from, to }).catch((error) => {
-    if (error.kind !== "guard") throw error;
-    guard = error.message.replace(/; force it .*/, "");
-    return dryRun(name, { from, to, force: true });
-  });
+  const [reply, guard] = await pastGuard((force) => dryRun(name, { from, to, force }));
+  const { changed, version } = reply;
   if (!changed) return { effect: `Nothing would change: version ${to} has the same content as version ${from}.` };
   const effect = `Its content becomes version ${version} and goes to all proxies at once. A rollout under way ends.`;
   const details = [
     wasUndone && notice("warn", `The rollout of version ${to} was undone.`),
     rejection(to, rejected),
-    consequences(diff),
-    warnings.slice(0, MAX_WARNINGS).map((it) => notice("warn", sentence(it))),
-    warnings.length > MAX_WARNINGS && h("p.muted", {}, `And ${count(warnings.length - MAX_WARNINGS, "more warning")}.`),
-    changes(diff, `What changes from version ${from}`),
+    preview(reply, from),
   ];
   const request = { path: ["snapshots", name, "rollback"], query: AUTHOR, body: { version: to }, ifMatch: from };
   const done = `${name} is rolled back to version ${to}.`;
   return { effect, details, write: { ...request, verb: "Roll back", done, dangerous: true, guard } };
-}
-
-/**
- * @param {Diff} diff
- * @param {string} label
- */
-function changes({ changes, omitted = 0 }, label) {
-  if (changes.length === 0) return h("p", {}, "No resource changes, only the list of external clusters.");
-  const rest = Math.max(0, changes.length - MAX_CHANGES) + omitted;
-  return h(
-    "div.preview",
-    { role: "region", "aria-label": label, tabindex: 0 },
-    changes.slice(0, MAX_CHANGES).map(change),
-    rest > 0 && h("p.empty", {}, `And ${count(rest, "more resource")}.`),
-  );
-}
-
-/** @param {Change} change */
-function change({ type, name, action, fields, truncated }) {
-  /** @type {(tag: string, value: unknown) => ReturnType<typeof h>} */
-  const side = (tag, value) =>
-    value === undefined ? h("td.absent") : h("td", { "data-edit": tag }, h(tag, {}, yamlLines(value).join("\n")));
-  const rows = fields
-    .slice(0, MAX_FIELDS)
-    .map(({ path, old, new: now }) => [
-      h("tr.fold", {}, h("td", { colspan: 2 }, path)),
-      h("tr", {}, side("del", old), side("ins", now)),
-    ]);
-  const more = (truncated || fields.length > MAX_FIELDS) && h("tr.fold", {}, h("td", { colspan: 2 }, "⋯ and more"));
-  return h(
-    "section.change",
-    {},
-    h("header", {}, badge(action), h("span.muted", {}, type), h("h3.name", {}, name)),
-    rows.length > 0 && h("table.diff", {}, h("tbody", {}, rows, more)),
-  );
 }

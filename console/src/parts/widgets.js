@@ -35,7 +35,7 @@ export function badge(text, tone = toneOf(text)) {
 }
 
 /**
- * @param {"warn" | "bad" | "active" | "plain"} tone
+ * @param {"good" | "warn" | "bad" | "active" | "plain"} tone
  * @param {Child[]} children
  */
 export function notice(tone, ...children) {

@@ -26,9 +26,10 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files![
     "icon.svg" "main.js"
-    "core/api.js" "core/dom.js" "core/live.js" "core/route.js" "core/session.js"
+    "core/api.js" "core/changes.js" "core/dom.js" "core/live.js" "core/route.js" "core/session.js"
     "logic/diff.js" "logic/format.js" "logic/graph.js" "logic/histogram.js" "logic/resources.js"
     "logic/yaml.js"
+    "pages/proxy.js" "parts/editor.js" "parts/layers.js" "parts/preview.js"
     "pages/login.js" "pages/manifests.js" "pages/overview.js" "pages/proxies.js" "pages/rollouts.js"
     "pages/snapshot.js" "pages/snapshots.js"
     "parts/actions.js" "parts/comparison.js" "parts/cursor.js" "parts/dialog.js" "parts/latency.js"

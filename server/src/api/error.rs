@@ -28,6 +28,8 @@ pub enum ApiError {
     NoSuchRoute(String),
     #[error("this route does not take {0}; see the Allow header")]
     NoSuchMethod(Method),
+    #[error("{0}")]
+    Gone(String),
     #[error("the body is over the limit of {limit} bytes")]
     BodyTooLarge { limit: usize },
     #[error("the body did not arrive within {0:?}; nothing was changed")]
@@ -75,6 +77,7 @@ fn classify(error: &ApiError) -> (u16, &'static str, &'static str) {
         }
         ApiError::NoSuchRoute(_) => (404, "no-such-route", "No such route"),
         ApiError::NoSuchMethod(_) => (405, "no-such-method", "Method not allowed"),
+        ApiError::Gone(_) => (410, "gone", "Changes have been missed"),
         ApiError::BodyTooLarge { .. } => too_large,
         ApiError::BodyTooSlow(_) | ApiError::BodyStalled(_) => too_slow,
         ApiError::Overloaded(_) => overloaded,

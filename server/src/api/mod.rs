@@ -67,6 +67,7 @@ pub fn router(context: Context, limits: Limits, access: Access) -> Router {
         write_limiter: WriteLimiter::new(limits, &registry),
         reply_limiter: ReplyLimiter::new(limits.reply_bytes),
         backups: Arc::new(Semaphore::new(MAX_CONCURRENT_BACKUPS)),
+        watchers: Arc::new(Semaphore::new(limits.watchers)),
         catalog,
         fleet,
         store,

@@ -26,6 +26,8 @@ pub struct AppState {
     pub reply_limiter: ReplyLimiter,
     /// One permit for each backup that is being downloaded.
     pub backups: Arc<Semaphore>,
+    /// One permit for each stream of changes.
+    pub watchers: Arc<Semaphore>,
 }
 
 /// The router's state. It is a type of this crate, so that types of other crates can be extractors for it.

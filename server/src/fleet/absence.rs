@@ -27,7 +27,7 @@ const MAX_REPORTED: usize = 10_000;
 /// This replica's ledger. The store's handlers hold it, so it must not hold the store, which would then never be dropped.
 pub struct LocalLedger {
     own: String,
-    hub: Arc<Hub>,
+    pub(super) hub: Arc<Hub>,
     started: Instant,
     pub(super) ledger: Mutex<Ledger>,
 }
@@ -43,7 +43,7 @@ impl LocalLedger {
     }
 
     /// The ledger, brought up to date with this replica's own streams.
-    fn current(&self) -> MutexGuard<'_, Ledger> {
+    pub(super) fn current(&self) -> MutexGuard<'_, Ledger> {
         let mut ledger = self.ledger.lock();
         loop {
             let page = self.hub.roster(ledger.cursor(&self.own));

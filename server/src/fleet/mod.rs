@@ -6,6 +6,7 @@
 mod absence;
 mod census;
 mod delivery;
+mod diagnosis;
 mod ledger;
 mod listing;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 use chancery_api::delivery::Delivery;
 use chancery_api::proxies::ProxyCounts;
+use chancery_catalog::Scope;
 use chancery_store::Store;
 use chancery_xds::Hub;
 use futures_util::future::join_all;
@@ -24,8 +26,11 @@ use futures_util::future::join_all;
 use self::absence::{AbsenceTracker, LocalLedger};
 use self::delivery::DeliveryWaiter;
 pub use self::delivery::Goal;
+pub use self::diagnosis::{Diagnosed, Findings};
 pub use self::listing::{Listing, Proxy};
-use crate::peers::{AudienceRequest, Peers, Responder, RolloutPeers, StreamsRequest, processes};
+use crate::peers::{
+    AudienceRequest, DiagnosisRequest, Peers, Responder, RolloutPeers, StreamsRequest, processes,
+};
 pub use crate::peers::{Filter, Progress, Search};
 
 /// Cheap to clone.
@@ -42,6 +47,7 @@ impl Fleet {
     pub fn new(store: Store, hub: Arc<Hub>) -> Fleet {
         let fleet = Fleet::over(Peers::new(store.clone()), store.name(), hub.clone());
         absence::register(&store, fleet.absences.local.clone());
+        diagnosis::register(&store, fleet.absences.local.clone());
         fleet.rollouts.register(&store, hub.clone());
         Responder::new(hub).register(&store);
         fleet
@@ -57,6 +63,12 @@ impl Fleet {
     /// One page of the proxies of all replicas.
     pub async fn proxies(&self, filter: Filter, after: Option<String>, limit: usize) -> Listing {
         listing::page(&self.peers, filter, after, limit).await
+    }
+
+    /// What the replicas know of one node id. Those that do not serve `revision` yet count as behind.
+    pub async fn diagnose(&self, id: &str, scope: &Scope, revision: u64) -> Findings {
+        let request = DiagnosisRequest { id: id.to_owned(), scope: scope.clone(), revision };
+        diagnosis::gather(&self.peers, &request).await
     }
 
     /// How many proxies are in each state.

@@ -2,6 +2,7 @@
 //!
 //! Members of two releases run together, so every topic and the JSON of its request and reply must keep working.
 
+mod diagnosis;
 mod filter;
 pub mod latency;
 mod load;
@@ -13,6 +14,7 @@ mod rollouts;
 mod roster;
 mod rpc;
 
+pub use self::diagnosis::{DiagnosisReply, DiagnosisRequest, Sighting};
 pub use self::filter::{Filter, Search};
 pub use self::load::LoadExchange;
 pub use self::proxies::{

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::files::{hosts, variant};
 use crate::harness::{Replica, column, replica};
+use crate::watch::Events;
 
 /// Follows `next` to the end.
 async fn entries(api: &Replica, query: &str) -> Vec<Value> {
@@ -89,4 +90,9 @@ async fn endpoint_churn_is_bounded_and_pushes_out_only_its_own_kind() {
     let all = entries(&api, "limit=1000").await;
     assert_eq!(all.len(), KEPT as usize + 1);
     assert_eq!([&all[all.len() - 2]["revision"], &all[all.len() - 1]["revision"]], [52, 1]);
+    api.get("/v1/watch?after=50").expect_problem(410, "too old").await;
+    let mut watcher = Events::open(api.get("/v1/watch?after=51")).await;
+    for revision in 52..=api.store.view().revision {
+        assert_eq!(watcher.next().await.unwrap()["revision"], revision);
+    }
 }

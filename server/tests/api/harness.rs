@@ -15,6 +15,7 @@ use chancery_server::api::{self, Access, Limits, Readiness, RootToken};
 use chancery_server::fleet::Fleet;
 use chancery_store::{Config, Store};
 use chancery_xds::Hub;
+use futures_util::StreamExt;
 use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -227,7 +228,14 @@ impl Call {
             .await
             .expect("no answer");
         let (head, body) = response.unwrap().into_parts();
-        let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
+        // A stream of events does not end, so only its start is read.
+        let body = match head.headers.get("content-type") {
+            Some(kind) if kind == chancery_api::watch::MEDIA_TYPE => {
+                body.into_data_stream().next().await.unwrap()
+            }
+            _ => axum::body::to_bytes(body, usize::MAX).await,
+        };
+        let body = body.unwrap();
         let answer = Answer { status: head.status.as_u16(), headers: head.headers, body };
         openapi::check(&method, &path, &answer);
         answer

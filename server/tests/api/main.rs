@@ -26,3 +26,4 @@ mod rollouts;
 mod routes;
 mod snapshots;
 mod types;
+mod watch;

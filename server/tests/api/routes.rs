@@ -58,6 +58,8 @@ const ALLOWED: &str = "
     delete /v1/descriptors/{name}                    wa*
     get    /v1/proxies                               rwa
     get    /v1/proxies/counts                        rwa
+    get    /v1/proxies/{id}/diagnosis                rwa
+    get    /v1/watch                                 rwa
     get    /v1/identity                              rewa
     get    /v1/cluster/latency                       rewa
     get    /v1/audit                                 rwa

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use super::connection::Connection;
 use crate::admission::{Dismissal, Turns};
 use crate::model::{Target, World};
-use crate::stream::Stream;
+use crate::status::ProxyStatus;
+use crate::stream::{Stream, report};
 use crate::time::{Micros, unix_ms};
 use crate::wire::Node;
 
@@ -57,6 +58,23 @@ impl StreamHandle {
     /// What the stream's process should hold.
     pub fn target(&self, world: &World, node: &Node) -> Option<Target> {
         world.target_of(node, self.process(), self.resumed_wave.load(Relaxed))
+    }
+
+    /// `stream` is this handle's, which the caller has locked.
+    pub fn status(
+        &self,
+        stream: &Stream,
+        node: &Node,
+        target: Option<&Target>,
+        now: Micros,
+    ) -> ProxyStatus {
+        ProxyStatus {
+            process: self.process(),
+            address: self.connection.address.to_string(),
+            connected_ms: self.connected_ms,
+            certificate_expires_ms: self.connection.certificate_expires_ms(),
+            ..report::status(stream, node, target, now)
+        }
     }
 
     pub fn dismiss(&self, why: Dismissal) {

@@ -1,7 +1,9 @@
 //! The state that the whole server shares: the published world, the open streams, and what proxies have reported.
 
 mod connection;
+mod denials;
 mod departures;
+mod diagnose;
 mod handle;
 mod load_reports;
 mod node_index;

@@ -56,13 +56,7 @@ impl Hub {
         let (world, now) = (self.world(), self.clock.now());
         let mut proxies = BTreeMap::<_, ProxyStatus>::new();
         self.visit(&world, snapshot, |handle, stream, node, target| {
-            let status = ProxyStatus {
-                process: handle.process(),
-                address: handle.connection.address.to_string(),
-                connected_ms: handle.connected_ms,
-                certificate_expires_ms: handle.connection.certificate_expires_ms(),
-                ..report::status(stream, node, target.as_ref(), now)
-            };
+            let status = handle.status(stream, node, target.as_ref(), now);
             match proxies.entry((node.id.clone(), rank(handle.process()))) {
                 Entry::Vacant(vacant) => drop(vacant.insert(status)),
                 Entry::Occupied(known) => known.into_mut().merge(status),

@@ -11,6 +11,7 @@ use prometheus::Registry;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::denials::Denials;
 use super::departures::Departures;
 use super::handle::StreamHandle;
 use super::load_reports::LoadReports;
@@ -60,6 +61,7 @@ pub struct Hub {
     pub(crate) buffered: AtomicUsize,
     next_log: AtomicU64,
 
+    pub(super) denials: Denials,
     pub(super) departures: Departures,
     rejections: Rejections,
     pub(crate) roster: Roster,
@@ -89,6 +91,7 @@ impl Hub {
             stopping: CancellationToken::new(),
             buffered: AtomicUsize::new(0),
             next_log: AtomicU64::new(0),
+            denials: Denials::default(),
             departures: Departures::default(),
             rejections: Default::default(),
             roster: Default::default(),
@@ -158,7 +161,7 @@ impl Hub {
         self.next_log.fetch_update(Relaxed, Relaxed, postpone).is_ok()
     }
 
-    /// Checks that a client may get `target`, and counts a denial.
+    /// Checks that a client may get `target`, and records a denial.
     pub(crate) fn check_access(
         &self,
         identity: Option<&Identity>,
@@ -166,7 +169,10 @@ impl Hub {
         target: Option<&Target>,
     ) -> Result<(), StreamError> {
         let allowed = may_get(identity, node, target).then_some(());
-        allowed.ok_or(StreamError::Denied).inspect_err(|_| self.metrics.denied.inc())
+        allowed.ok_or(StreamError::Denied).inspect_err(|_| {
+            self.metrics.denied.inc();
+            self.denials.note(node, self.clock.now());
+        })
     }
 
     /// Records that a stream has ended, for rollouts and for the other replicas.

@@ -77,7 +77,7 @@ impl Stream {
             }
         };
         let watch = &mut self.watches[index];
-        let answer = watch.apply_answer(&request);
+        let answer = watch.apply_answer(&request, cx.now.at);
         if subscribe(watch, self.mode, &request, cx.caches)? {
             self.check_limits()?;
             self.schedule_sweep(cx.now.at);

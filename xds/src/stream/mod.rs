@@ -10,6 +10,7 @@
 //!
 //! A stream delivers one version at a time, its goal, and then skips to the latest (`goal`).
 
+mod diagnose;
 mod error;
 mod fallback;
 mod freshness;
@@ -22,6 +23,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 
+pub use diagnose::diagnose;
 pub use error::StreamError;
 pub use fallback::take_rejection;
 pub use freshness::Freshness;

@@ -56,7 +56,7 @@ pub fn started_afresh(stream: &Stream, target: &Target, verdict: &Verdict) -> bo
 }
 
 /// A starting Envoy asks for listeners only after its clusters are ready, and is not in sync in between.
-fn has_yet_to_subscribe(stream: &Stream, target: &Target, now: Micros) -> bool {
+pub(super) fn has_yet_to_subscribe(stream: &Stream, target: &Target, now: Micros) -> bool {
     let missing = |kind| stream.watch(kind).is_none() && !target.snapshot.table(kind).is_empty();
     let starting =
         stream.is_envoy() && stream.only_kind.is_none() && now < stream.startup_deadline();

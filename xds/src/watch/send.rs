@@ -197,6 +197,8 @@ impl Sender<'_> {
             sent_at: self.cx.now.at,
             cause,
         });
+        watch.last_response.sent_at = self.cx.now.at;
+        watch.last_response.version = self.goal.snapshot.version.try_into().unwrap_or(u32::MAX);
         watch.last_nonce = encoded.summary.nonce;
         watch.shown_revision = watch.shown_revision.max(encoded.summary.version.position.revision);
         self.out.push(Response { kind: watch.kind, frame: encoded.frame.clone(), cause });

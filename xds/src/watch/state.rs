@@ -11,7 +11,7 @@ use crate::model::{Entry, ResourceSet, Table, Target};
 use crate::names::{Name, NameSet, combine};
 use crate::response::{Caches, PendingNames, References, ResponseSummary};
 use crate::subscription::Subscription;
-use crate::time::{Micros, Now, SECOND};
+use crate::time::{Micros, Now, SECOND, age_ms};
 use crate::version::Version;
 use crate::wire::Request;
 
@@ -66,6 +66,9 @@ pub struct Watch {
 
     pub(super) in_flight: Vec<InFlight>,
     pub(super) last_nonce: u64,
+    pub last_response: LastResponse,
+    /// Kept outside `last_response`, whose size it would raise by half.
+    pub last_answer_was_nack: bool,
     pub rejection: Option<Box<Rejection>>,
     /// The store revision that `sent` delivers.
     pub sent_revision: u64,
@@ -95,6 +98,8 @@ impl Watch {
             holds_unknown_clusters: false,
             in_flight: Vec::new(),
             last_nonce: 0,
+            last_response: LastResponse::default(),
+            last_answer_was_nack: false,
             rejection: None,
             sent_revision: 0,
             shown_revision: 0,
@@ -186,10 +191,13 @@ impl Watch {
     }
 
     /// Applies a request's ACK or NACK. Returns `None` if its nonce is stale or missing.
-    pub fn apply_answer(&mut self, request: &Request<'_>) -> Option<Answer> {
+    pub fn apply_answer(&mut self, request: &Request<'_>, now: Micros) -> Option<Answer> {
         let nonce: u64 = request.nonce.parse().ok()?;
         let index = self.in_flight.iter().position(|response| response.summary.nonce == nonce)?;
         let error = request.error().filter(|error| !placeholder::rejects_only_placeholders(error));
+        let took_ms = age_ms(self.last_response.sent_at, now).try_into().unwrap_or(u32::MAX);
+        (self.last_response.answered_after_ms, self.last_answer_was_nack) =
+            (took_ms, error.is_some());
         let mut answer = Answer { error, cause: None, changed_something: false };
         // Envoy can answer several responses with one request, whose ACK or NACK then applies to all of them.
         for response in self.in_flight.drain(..=index) {
@@ -254,6 +262,15 @@ impl Watch {
         self.mark_pending(name.as_slice());
         name.is_some()
     }
+}
+
+/// Kept for each type and not in one list, so that endpoint churn does not push out the rest.
+#[derive(Clone, Copy, Default)]
+pub struct LastResponse {
+    pub sent_at: Micros,
+    /// The goal's version; 0 before the first response.
+    pub version: u32,
+    pub answered_after_ms: u32,
 }
 
 pub(super) struct InFlight {

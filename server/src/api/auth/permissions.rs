@@ -51,6 +51,8 @@ pub fn required(method: &Method, route: &str) -> Option<Permission> {
             | "/v1/descriptors/{name}"
             | "/v1/proxies"
             | "/v1/proxies/counts"
+            | "/v1/proxies/{id}/diagnosis"
+            | "/v1/watch"
             | "/v1/audit",
         ) => (READERS, false),
         // The catalog checks each object against the token's role and namespaces.
@@ -93,6 +95,7 @@ pub fn reads_from_peers(route: &str) -> bool {
             | "/v1/members"
             | "/v1/proxies"
             | "/v1/proxies/counts"
+            | "/v1/proxies/{id}/diagnosis"
             | "/v1/snapshots/{name}/delivery"
     ) || is_manifests_route(route)
 }

@@ -25,6 +25,8 @@ pub struct Limits {
     pub small_bytes: usize,
     /// Bytes of large replies that clients have not read yet.
     pub reply_bytes: usize,
+    /// Open streams of changes.
+    pub watchers: usize,
 }
 
 impl Limits {
@@ -41,6 +43,7 @@ impl Limits {
             stall_timeout: Duration::from_secs(10),
             small_bytes: 16 << 10,
             reply_bytes: memory / 16,
+            watchers: 512,
         }
     }
 }

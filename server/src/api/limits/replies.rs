@@ -19,7 +19,9 @@ const SMALL_BYTES: u64 = 1 << 20;
 pub fn page_cost(route: &str) -> u64 {
     match route {
         "/v1/audit" | "/v1/manifests" => 12 << 20,
-        "/v1/proxies" | "/v1/manifests/{kind}/{namespace}/{name}" => 4 << 20,
+        "/v1/proxies"
+        | "/v1/proxies/{id}/diagnosis"
+        | "/v1/manifests/{kind}/{namespace}/{name}" => 4 << 20,
         "/v1/snapshots"
         | "/v1/snapshots/{name}/users"
         | "/v1/snapshots/{name}/versions"

@@ -4,3 +4,4 @@ pub mod cluster_health;
 pub mod delivery;
 pub mod membership;
 pub mod rejections;
+pub mod verdict;

@@ -5,6 +5,7 @@ mod backup;
 mod cluster;
 mod delivery;
 mod descriptors;
+mod diagnosis;
 mod endpoints;
 mod explain;
 mod freeze;
@@ -17,6 +18,7 @@ mod snapshots;
 mod status;
 mod tokens;
 mod versions;
+mod watch;
 
 use std::sync::LazyLock;
 
@@ -73,10 +75,12 @@ pub fn all() -> OpenApiRouter<App> {
         .routes(routes!(proxies::list_proxies))
         .routes(routes!(delivery::get_delivery))
         .routes(routes!(proxies::count_proxies))
+        .routes(routes!(diagnosis::diagnose_proxy))
         .routes(routes!(tokens::get_identity))
         .routes(routes!(tokens::list_tokens, tokens::create_token))
         .routes(routes!(tokens::revoke_token))
         .routes(routes!(audit::list_changes))
+        .routes(routes!(watch::watch_changes))
         .routes(routes!(freeze::get_freeze, freeze::put_freeze, freeze::lift_freeze))
         .routes(routes!(cluster::get_cluster, members::patch_cluster))
         .routes(routes!(cluster::get_state_hash))

@@ -58,12 +58,12 @@ fn parse_search(words: String) -> Result<Search, ApiError> {
 }
 
 /// Each error of the proxy, with the snapshot whose sensitive values it may quote.
-fn errors(proxy: &mut Proxy) -> impl Iterator<Item = (Option<String>, &mut String)> {
+pub(super) fn errors(proxy: &mut Proxy) -> impl Iterator<Item = (Option<String>, &mut String)> {
     let of_types = proxy.types.values_mut().flat_map(|state| &mut state.error);
     proxy.error.iter_mut().chain(of_types).map(|error| (proxy.snapshot.clone(), error))
 }
 
-fn to_proxy(fleet::Proxy { replica, status }: fleet::Proxy) -> Proxy {
+pub(super) fn to_proxy(fleet::Proxy { replica, status }: fleet::Proxy) -> Proxy {
     let types = status.types.into_iter().map(|(kind, status)| {
         (kind, TypeState { state: to_state(status.state).into(), error: status.error })
     });

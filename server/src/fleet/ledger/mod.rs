@@ -3,12 +3,12 @@
 //! Rosters and time go in. A proxy has turned up when a later stream of its node has, and each stream answers for one
 //! earlier stream only, so processes that share a node id are all accounted for. Times are milliseconds.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use chancery_xds::{Cursor, EndReason, RosterEntry, RosterPage, proxy_key};
 
-use crate::peers::Absent;
+use crate::peers::{Absent, Sighting};
 
 /// How long a proxy is missed that went with its replica or was sent away. It outlasts Envoy's longest default backoff.
 const LOST_MS: u64 = 60_000;
@@ -18,6 +18,8 @@ const CLOSED_MS: u64 = 5_000;
 const SKEW_MS: u64 = 1_000;
 /// For this long, a stream without a predecessor suggests that an older one of its node is dead.
 const UNMATCHED_MS: u64 = 10_000;
+/// How many streams that ended long ago are remembered, only to tell since when a proxy has been absent.
+const MAX_FORMER: usize = 8192;
 
 #[derive(Clone, Copy)]
 struct Gone {
@@ -62,6 +64,8 @@ pub struct Ledger {
     members: HashMap<Arc<str>, Member>,
     records: BTreeMap<Key, Record>,
     ended: BTreeSet<Key>,
+    /// The latest streams that have left `records`, oldest first.
+    former: VecDeque<Record>,
     /// The nodes with a stream that has lately come with configuration.
     unmatched_nodes: HashSet<u64>,
 }
@@ -144,10 +148,31 @@ impl Ledger {
             let gone = self.records.get(key).and_then(|record| record.gone);
             let stays = gone.is_some_and(|gone| now < gone.left + 2 * LOST_MS);
             if !stays {
-                self.records.remove(key);
+                self.former.extend(self.records.remove(key));
             }
             stays
         });
+        self.former.drain(..self.former.len().saturating_sub(MAX_FORMER));
+    }
+
+    /// When each member last had a stream of the node id. `is_wanted` is given the cluster of each.
+    pub fn sightings(&self, id: &str, is_wanted: impl Fn(&str) -> bool, now: u64) -> Vec<Sighting> {
+        let all = self.records.values().chain(&self.former);
+        let own = all.filter(|it| it.stream.id == id && is_wanted(&it.stream.cluster));
+        let sighting = |Record { member, stream, gone, .. }: &Record| {
+            let last_reply = || self.members.get(member)?.last_reply;
+            let alive = gone.map(|gone| gone.alive).or_else(last_reply)?;
+            Some(Sighting {
+                replica: member.to_string(),
+                cluster: stream.cluster.clone(),
+                ago_ms: now.saturating_sub(alive),
+                has_left: gone.is_some(),
+            })
+        };
+        let mut sightings: Vec<_> = own.filter_map(sighting).collect();
+        sightings.sort_by(|a, b| (&a.replica, a.ago_ms).cmp(&(&b.replica, b.ago_ms)));
+        sightings.dedup_by(|earlier, latest| earlier.replica == latest.replica);
+        sightings
     }
 
     pub fn is_unknown(&self, member: &str, now: u64) -> bool {

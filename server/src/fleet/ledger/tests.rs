@@ -48,6 +48,9 @@ fn the_proxies_of_a_silent_replica_are_missed_until_they_turn_up_or_for_a_minute
         assert!(missed(&ledger, &["a"], at).is_empty());
     }
     assert_eq!((ledger.records.len(), ledger.last_had("a")), (2, Some(3)));
+    let seen = ledger.sightings("stays", |_| true, START + 4 * LOST_MS);
+    let seen: Vec<_> = seen.iter().map(|it| (&*it.replica, it.ago_ms, it.has_left)).collect();
+    assert_eq!(seen, [("a", 4 * LOST_MS, true)]);
 }
 
 #[test]
