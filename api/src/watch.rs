@@ -65,6 +65,7 @@ pub struct WatchParams {
 
 /// The `data` of one event.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = WatchEvent)]
 pub struct Change {
     pub revision: u64,
     /// As in the audit trail, such as `snapshot.put` or `rollout.wave`.

@@ -107,7 +107,8 @@ async fn a_layers_rollout_holds_back_one_process_of_an_id_and_is_undone() {
 async fn a_wrong_cluster_name_is_explained_to_those_who_may_know() {
     let (cluster, a) = (Cluster::one().await, Backend::http1("a").await);
     let rest = cluster.rest();
-    rest.apply("shop", resources([static_cluster("one", a.addr)])).await;
+    let secret = json!({"@type": xds::SECRET, "name": "key", "generic_secret": {"secret": {"inline_string": "hunter22"}}});
+    rest.apply("shop", resources([static_cluster("one", a.addr), secret])).await;
     rest.apply("base", layer([static_cluster("one", a.addr)])).await;
     let start = |id, name| Envoy::builder(Mode::Delta, id, &cluster.xds_addrs()).node_cluster(name);
     let _envoys = (start("typo", "shpo").start().await, start("layered", "base").start().await);
@@ -125,6 +126,13 @@ async fn a_wrong_cluster_name_is_explained_to_those_who_may_know() {
     })
     .await;
 
+    let response = silent.expect(CLUSTER).await;
+    silent.nack(&response, "cannot use hunter22 here");
+    let process = diagnosed(rest, "shop", Cause::Rejected).await.processes.remove(0);
+    assert_eq!(names(&process, "secret", "unrequested"), ["key"]);
+    let text = json!(process).to_string();
+    assert!(text.contains("cannot use") && !text.contains("hunter22"), "{text}");
+
     let create = async |line: &str| cluster.run(line).await.success().json()["token"].take();
     let admin = create("token create boss --role admin -o json").await;
     let admin = admin.as_str().unwrap();
@@ -134,7 +142,7 @@ async fn a_wrong_cluster_name_is_explained_to_those_who_may_know() {
     let ask = async |id| {
         cluster.run(&format!("proxies {id} -o json --token {}", limited.as_str().unwrap())).await
     };
-    assert_eq!(ask("shop").await.success().json()["cause"], "pending");
+    assert_eq!(ask("shop").await.success().json()["cause"], "rejected");
     let [hidden, unknown] =
         [ask("typo").await, ask("none").await].map(|it| it.expect_code(1).stdout);
     assert_eq!(hidden.replace("typo", "none"), unknown);
