@@ -154,6 +154,25 @@ impl Drop for Progress {
     }
 }
 
+/// Names in a sentence: the first 20, and how many more there are.
+pub fn some_of(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    let mut names = names.into_iter();
+    let shown: Vec<String> = names.by_ref().take(20).map(|name| name.to_string()).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// "TEXT: NAMES", unless there is no name.
+pub fn listing(
+    text: &str,
+    names: impl IntoIterator<Item = impl std::fmt::Display>,
+) -> Option<String> {
+    let mut names = names.into_iter().peekable();
+    names.peek().is_some().then(|| format!("{text}: {}", some_of(names)))
+}
+
 /// "1 proxy", "2 proxies".
 pub fn count(n: usize, noun: &str) -> String {
     match noun.strip_suffix('y') {

@@ -151,6 +151,8 @@ pages! {
     task_gateway_api: "tasks/gateway-api.md", DEV_CLUSTER, 6;
     task_members: "tasks/members.md", DEV_CLUSTER, 3;
     task_move_a_bootstrap: "tasks/move-a-bootstrap.md", DEV_CLUSTER, 7;
+    task_move_in: "tasks/move-in.md", DEV_CLUSTER, 5;
+    task_no_control_plane: "tasks/no-control-plane.md", DEV_CLUSTER, 4;
     task_roll_out: "tasks/roll-out.md", DEV_CLUSTER, 4;
     task_why_not_live: "tasks/why-not-live.md", DEV_CLUSTER, 3;
     cli_page: "cli.md", EMPTY_CLUSTER, 20;

@@ -42,6 +42,7 @@ mod durability;
 mod failover;
 mod grpc;
 mod grpc_clients;
+mod in_and_out;
 mod input;
 mod isolation;
 mod lifting;

@@ -8,7 +8,9 @@ mod cluster;
 mod descriptors;
 mod dev;
 mod endpoints;
+mod export;
 mod freeze;
+mod import;
 mod manifests;
 mod manual;
 mod offline;
@@ -79,6 +81,10 @@ pub enum Command {
     Explain(manifests::explain::Explain),
     /// Print a bootstrap that points Envoy or a gRPC client at the replicas
     Bootstrap(bootstrap::Bootstrap),
+    /// Print what a running Envoy holds as a snapshot file, from its /config_dump; exits 1 if a part cannot be recovered
+    Import(import::Import),
+    /// Print a static envoy.yaml that serves a snapshot with no control plane
+    Export(export::Export),
     /// Print completions for a shell
     Completions(manual::Completions),
     /// Print the manual page
@@ -121,6 +127,8 @@ impl Command {
             Command::Explain(explain) => block_on(explain.run()),
             Command::Certs(certs) => certs.run(),
             Command::Bootstrap(bootstrap) => bootstrap.run(),
+            Command::Import(import) => import.run(),
+            Command::Export(export) => block_on(export.run()),
         }
     }
 }

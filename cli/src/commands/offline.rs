@@ -67,6 +67,12 @@ struct CheckedDocument {
     hash: String,
 }
 
+/// The built-in schema, with the descriptor sets in these files.
+pub fn schema_with(descriptors: &[PathBuf]) -> Result<Schema, Failure> {
+    let sets: Vec<_> = descriptors.iter().map(|path| input::read_file(path)).try_collect()?;
+    Ok(Schema::with_descriptors(sets.iter().map(Vec::as_slice))?)
+}
+
 impl FileFlags {
     /// Reads the input, and compiles it if it holds manifests.
     fn read(
@@ -81,13 +87,7 @@ impl FileFlags {
     }
 
     fn check(&self, input: &Input) -> Result<CheckedDocument, Failure> {
-        let sets: Vec<_> =
-            self.descriptors.iter().map(|path| input::read_file(path)).try_collect()?;
-        let schema = if sets.is_empty() {
-            Schema::builtin()
-        } else {
-            Schema::with_descriptors(sets.iter().map(Vec::as_slice))?
-        };
+        let schema = schema_with(&self.descriptors)?;
         let mut document = schema.read_checked(&input.sources(), &self.external_cluster)?;
         if document.layering.is_used() {
             return Err(Failure::usage("a file with layers or patches is checked where its layers are")

@@ -1,175 +1,146 @@
-//! Turns served resources back into one static bootstrap.
-//!
-//! `envoy --mode validate` fetches nothing, so it would not check a resource that arrives by RDS,
-//! EDS, SDS, ECDS, SRDS or VHDS. Each such resource is inlined where it is first referenced. An
-//! unreferenced one gets a listener or cluster that refers to it.
+//! Puts the resources that arrive by RDS, EDS, SDS, ECDS, SRDS and VHDS where they are referenced.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
-use chancery_proto::{Kind, XDS_CLUSTER};
+use chancery_proto::{Kind, canonical_name};
 use serde_json::{Map, Value, json};
 
-use super::settings::{internal_listeners, limits_layer};
+use super::sources::{self, is_file};
 use crate::json::{items, text};
 
-const HTTP_MANAGER: &str = "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager";
+/// How many filter configurations may lie within each other. One may name itself.
+const MAX_EXTENSION_DEPTH: usize = 8;
 
-/// Relative file names are relative to `working_dir`. Envoy may create files in `scratch_dir`.
-pub fn bootstrap(
-    resources: Vec<Value>,
-    external_clusters: &[String],
-    working_dir: &Path,
-    scratch_dir: &Path,
-) -> Value {
-    let mut all = BTreeMap::<Kind, BTreeMap<String, Value>>::new();
+/// Resources without their `@type`, by kind and name.
+pub type Resources = BTreeMap<Kind, BTreeMap<String, Value>>;
+
+pub fn by_kind(resources: Vec<Value>) -> Resources {
+    let mut all = Resources::new();
     for mut resource in resources {
         // A resource with a TTL is wrapped.
         let mut resource = resource.get_mut("resource").map(Value::take).unwrap_or(resource);
         let url = resource.as_object_mut().and_then(|fields| fields.shift_remove("@type"));
         if let Some(kind) = url.and_then(|url| Kind::from_type_url(&text(&url))) {
-            let name = text(resource.get("cluster_name").unwrap_or(&resource["name"]));
-            all.entry(kind).or_default().insert(name, resource);
+            all.entry(kind).or_default().insert(name_of(&resource), resource);
         }
     }
-    let mut inliner = Inliner { all: &all, used: BTreeSet::new(), working_dir, scratch_dir };
-
-    let mut listeners: Vec<_> = inliner.of_kind(Kind::Listener).map(as_socket_listener).collect();
-    let mut clusters: Vec<_> =
-        inliner.of_kind(Kind::Cluster).map(|cluster| inliner.inline_endpoints(cluster)).collect();
-    let mut secrets: Vec<_> = inliner.of_kind(Kind::Secret).cloned().collect();
-    for resource in listeners.iter_mut().chain(&mut clusters).chain(&mut secrets) {
-        inliner.walk(resource);
-    }
-
-    for name in inliner.unused(Kind::Route) {
-        let mut listener =
-            http_listener(&format!("route {name}"), json!({"rds": {"route_config_name": name}}));
-        inliner.walk(&mut listener);
-        listeners.push(listener);
-    }
-    for name in inliner.unused(Kind::Endpoints) {
-        let cluster = json!({"name": format!("endpoints {name}"), "eds_cluster_config": {"service_name": name}});
-        clusters.push(inliner.inline_endpoints(&cluster));
-    }
-    for name in inliner.unused(Kind::Secret) {
-        let secret = inliner.find(Kind::Secret, &name);
-        clusters.extend(secret.and_then(|secret| cluster_using_secret(&name, secret)));
-    }
-    for (index, listener) in listeners.iter_mut().enumerate() {
-        if listener["address"].is_null() && listener["internal_listener"].is_null() {
-            listener["address"] = json!({"pipe": {"path": format!("listener-{index}.sock")}});
-        }
-    }
-
-    let mut stubs: BTreeSet<_> =
-        external_clusters.iter().map(String::as_str).chain([XDS_CLUSTER]).collect();
-    stubs.retain(|stub| inliner.named(Kind::Cluster).all(|(name, _)| name != stub));
-    clusters.extend(stubs.into_iter().map(|name| json!({"name": name})));
-    let layers = inliner.named(Kind::Runtime).map(|(name, runtime)| {
-        json!({"name": name, "static_layer": runtime.get("layer").unwrap_or(&json!({}))})
-    });
-    let mut bootstrap = json!({
-        "node": {"id": "validate", "cluster": "validate"},
-        // With thousands of clusters, most of Envoy's time would go into making their statistics.
-        "stats_config": {"stats_matcher": {"reject_all": true}},
-        "dynamic_resources": {
-            "ads_config": {"api_type": "DELTA_GRPC", "grpc_services": [{"envoy_grpc": {"cluster_name": XDS_CLUSTER}}]},
-        },
-        "layered_runtime": {"layers": Value::from_iter([limits_layer()].into_iter().chain(layers))},
-        "bootstrap_extensions": [internal_listeners()],
-    });
-    bootstrap["static_resources"] =
-        Value::from_iter([("listeners", listeners), ("clusters", clusters), ("secrets", secrets)]);
-    bootstrap
+    all
 }
 
-struct Inliner<'a> {
-    all: &'a BTreeMap<Kind, BTreeMap<String, Value>>,
+pub fn name_of(resource: &Value) -> String {
+    canonical_name(&text(resource.get("cluster_name").unwrap_or(&resource["name"]))).into_owned()
+}
+
+/// A reference stays as it is if its resource is missing, or if the proxy reads that from a file.
+pub struct Inliner<'a> {
+    all: &'a Resources,
     used: BTreeSet<(Kind, String)>,
-    working_dir: &'a Path,
-    scratch_dir: &'a Path,
+    /// What is left for further copies of resources that are inlined already. `None` once one did not fit.
+    spare_bytes: Option<usize>,
+    extension_depth: usize,
 }
 
 impl<'a> Inliner<'a> {
-    fn named(&self, kind: Kind) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
+    pub fn new(all: &'a Resources, spare_bytes: usize) -> Inliner<'a> {
+        Inliner { all, used: BTreeSet::new(), spare_bytes: Some(spare_bytes), extension_depth: 0 }
+    }
+
+    pub fn has_run_out(&self) -> bool {
+        self.spare_bytes.is_none()
+    }
+
+    pub fn named(&self, kind: Kind) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
         self.all.get(&kind).into_iter().flatten()
     }
 
-    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &'a Value> + use<'a> {
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &'a Value> + use<'a> {
         self.named(kind).map(|(_, resource)| resource)
     }
 
-    fn unused(&self, kind: Kind) -> Vec<String> {
-        let names = self.named(kind).map(|(name, _)| name.clone());
-        names.filter(|name| !self.used.contains(&(kind, name.clone()))).collect()
+    pub fn is_used(&self, kind: Kind, name: &str) -> bool {
+        self.used.contains(&(kind, name.to_owned()))
     }
 
-    fn find(&mut self, kind: Kind, name: &str) -> Option<&'a Value> {
-        let name = chancery_proto::canonical_name(name);
+    pub fn unused(&self, kind: Kind) -> Vec<String> {
+        self.named(kind)
+            .map(|(name, _)| name.clone())
+            .filter(|name| !self.is_used(kind, name))
+            .collect()
+    }
+
+    pub fn find(&mut self, kind: Kind, name: &str) -> Option<&'a Value> {
+        let name = canonical_name(name);
         let resource = self.all.get(&kind)?.get(name.as_ref())?;
         self.used.insert((kind, name.into_owned()));
         Some(resource)
     }
 
-    /// Finds a resource only the first time. A copy for every reference could grow without bound,
-    /// and would give Envoy nothing new to check.
-    fn find_once(&mut self, kind: Kind, name: &str) -> Option<&'a Value> {
+    /// A copy for every reference could grow without bound, so all but the first are counted.
+    fn copy(&mut self, kind: Kind, name: &str) -> Option<Value> {
         let before = self.used.len();
-        self.find(kind, name).filter(|_| self.used.len() > before)
+        let resource = self.find(kind, name)?;
+        if self.used.len() == before {
+            self.spare_bytes = self.spare_bytes?.checked_sub(resource.to_string().len());
+            self.spare_bytes?;
+        }
+        Some(resource.clone())
     }
 
-    /// A cluster whose endpoints are live ones stays as it is: they are not part of the input.
-    fn inline_endpoints(&mut self, cluster: &Value) -> Value {
+    pub fn inline_endpoints(&mut self, cluster: &Value) -> Value {
         let mut cluster = cluster.clone();
-        let Some(eds) = cluster.get("eds_cluster_config") else { return cluster };
-        let service = text(eds.get("service_name").unwrap_or(&cluster["name"]));
-        if let (Some(assignment), Some(fields)) =
-            (self.find_once(Kind::Endpoints, &service), cluster.as_object_mut())
-        {
+        if is_file(&cluster["eds_cluster_config"]["eds_config"]) {
+            return cluster;
+        }
+        let assignment =
+            sources::service(&cluster).and_then(|service| self.copy(Kind::Endpoints, &service));
+        if let (Some(assignment), Some(fields)) = (assignment, cluster.as_object_mut()) {
             fields.shift_remove("eds_cluster_config");
             fields.insert("type".into(), "STATIC".into());
-            fields.insert("load_assignment".into(), assignment.clone());
+            fields.insert("load_assignment".into(), assignment);
         }
         cluster
     }
 
     fn route(&mut self, name: &Value) -> Option<Value> {
-        let mut route = self.find_once(Kind::Route, name.as_str()?)?.as_object()?.clone();
+        let mut route = self.copy(Kind::Route, name.as_str()?)?;
         // Off is the default for a route configuration that arrives by RDS.
-        route.entry("validate_clusters").or_insert(false.into());
-        if route.shift_remove("vhds").is_some() {
-            let prefix = format!("{}/", text(name));
-            let on_demand =
-                self.named(Kind::VirtualHost).filter(|(name, _)| name.starts_with(&prefix));
-            let listed = route.get("virtual_hosts").map_or(&[][..], items);
-            let hosts = listed.iter().chain(on_demand.map(|(_, host)| host)).cloned().collect();
-            route.insert("virtual_hosts".into(), hosts);
-        }
-        Some(route.into())
+        route.as_object_mut()?.entry("validate_clusters").or_insert(false.into());
+        Some(route)
     }
 
-    fn walk(&mut self, value: &mut Value) {
+    pub fn walk(&mut self, value: &mut Value) {
         match value {
             Value::Array(items) => items.iter_mut().for_each(|item| self.walk(item)),
             Value::Object(fields) => {
                 self.inline_routes(fields);
+                self.inline_virtual_hosts(fields);
                 self.inline_secret(fields);
-                self.relocate_files(fields);
-                self.inline_extension(fields);
+                let depth = usize::from(self.inline_extension(fields).is_some());
+                self.extension_depth += depth;
                 fields.values_mut().for_each(|field| self.walk(field));
+                self.extension_depth -= depth;
+                // The composite filter has a field for each way of giving its filter.
+                if fields
+                    .get("dynamic_config")
+                    .is_some_and(|inner| inner["typed_config"].is_object())
+                {
+                    let filter = fields.shift_remove("dynamic_config");
+                    fields.insert("typed_config".into(), filter.into());
+                }
             }
             _ => {}
         }
     }
 
     fn inline_routes(&mut self, fields: &mut Map<String, Value>) {
-        if let Some(route) = fields.get("rds").and_then(|rds| self.route(&rds["route_config_name"]))
-        {
+        let rds = fields.get("rds").filter(|rds| !is_file(&rds["config_source"]));
+        if let Some(route) = rds.and_then(|rds| self.route(&rds["route_config_name"])) {
             fields.shift_remove("rds");
             fields.insert("route_config".into(), route);
         }
-        if fields.contains_key("scoped_rds") && self.all.contains_key(&Kind::ScopedRoute) {
+        if fields.get("scoped_rds").is_some_and(|rds| !is_file(&rds["scoped_rds_config_source"]))
+            && self.all.contains_key(&Kind::ScopedRoute)
+        {
             fields.shift_remove("scoped_rds");
             let scopes: Value = self.of_kind(Kind::ScopedRoute).cloned().collect();
             let list = json!({"scoped_route_configurations": scopes});
@@ -183,149 +154,44 @@ impl<'a> Inliner<'a> {
         }
     }
 
+    fn inline_virtual_hosts(&mut self, route: &mut Map<String, Value>) {
+        if !route.get("vhds").is_some_and(Value::is_object) {
+            return;
+        }
+        route.shift_remove("vhds");
+        let prefix = format!("{}/", route.get("name").map(text).unwrap_or_default());
+        let mut hosts = route.get("virtual_hosts").map_or(&[][..], items).to_vec();
+        let later = self.all.get(&Kind::VirtualHost).map(|all| all.range(prefix.clone()..));
+        for (name, _) in later.into_iter().flatten() {
+            let Some(own_name) = name.strip_prefix(&prefix) else { break };
+            if !own_name.contains('/') {
+                hosts.extend(self.copy(Kind::VirtualHost, name));
+            }
+        }
+        route.insert("virtual_hosts".into(), hosts.into());
+    }
+
     /// Without `sds_config`, a name refers to the bootstrap's static secrets.
     fn inline_secret(&mut self, fields: &mut Map<String, Value>) {
-        if fields.contains_key("sds_config")
+        if fields.get("sds_config").is_some_and(|source| !is_file(source))
             && fields.get("name").and_then(|name| self.find(Kind::Secret, &text(name))).is_some()
         {
             fields.shift_remove("sds_config");
         }
     }
 
-    fn inline_extension(&mut self, fields: &mut Map<String, Value>) {
-        let name = fields.get("name").filter(|_| fields.contains_key("config_discovery"));
-        if let Some(extension) = name.and_then(|name| self.find_once(Kind::Extension, &text(name)))
-        {
-            fields.shift_remove("config_discovery");
-            fields.insert("typed_config".into(), extension["typed_config"].clone());
+    fn inline_extension(&mut self, fields: &mut Map<String, Value>) -> Option<()> {
+        let discovery = fields.get("config_discovery")?;
+        let (name, source) = (text(fields.get("name")?), &discovery["config_source"]);
+        if is_file(source) || self.extension_depth == MAX_EXTENSION_DEPTH {
+            return None;
         }
-    }
-
-    /// Envoy creates its log files while it validates, and reads data sources relative to its own directory.
-    fn relocate_files(&self, fields: &mut Map<String, Value>) {
-        let is_file_log = ["@type", "type_url"]
-            .iter()
-            .any(|key| fields.get(*key).is_some_and(|url| text(url).ends_with(".FileAccessLog")));
-        let log = json!(self.scratch_dir.join("redirected.log").to_string_lossy());
-        if is_file_log {
-            // In a TypedStruct the message's own fields are one level down.
-            let config = match fields.get_mut("value") {
-                Some(Value::Object(config)) => config,
-                _ => &mut *fields,
-            };
-            config.insert("path".into(), log.clone());
-        }
-        if let Some(path) = fields.get_mut("event_log_path") {
-            *path = log;
-        }
-        if let Some(Value::String(name)) = fields.get_mut("filename") {
-            *name = self.working_dir.join(&*name).to_string_lossy().into_owned();
-        }
-    }
-}
-
-/// Turns an API listener into a socket listener, so that its routes are checked. Envoy takes at
-/// most one API listener, and does not build it when it validates.
-fn as_socket_listener(listener: &Value) -> Value {
-    let manager = listener.pointer("/api_listener/api_listener");
-    match manager.filter(|manager| manager["@type"] == HTTP_MANAGER) {
-        Some(manager) => http_listener(&text(&listener["name"]), manager.clone()),
-        None => listener.clone(),
-    }
-}
-
-fn http_listener(name: &str, mut manager: Value) -> Value {
-    manager["@type"] = HTTP_MANAGER.into();
-    if manager["stat_prefix"].is_null() {
-        manager["stat_prefix"] = "validate".into();
-    }
-    json!({"name": name, "filter_chains": [{"filters": [{"name": "http", "typed_config": manager}]}]})
-}
-
-/// A cluster that uses the secret. Envoy parses a key or a certificate only when a TLS context
-/// refers to it.
-fn cluster_using_secret(name: &str, secret: &Value) -> Option<Value> {
-    let context = if secret.get("tls_certificate").is_some() {
-        json!({"tls_certificate_sds_secret_configs": [{"name": name}]})
-    } else {
-        secret.pointer("/validation_context/trusted_ca")?;
-        json!({"validation_context_sds_secret_config": {"name": name}})
-    };
-    let config = json!({
-        "@type": "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext",
-        "common_tls_context": context,
-    });
-    let socket = json!({"name": "tls", "typed_config": config});
-    Some(json!({"name": format!("secret {name}"), "transport_socket": socket}))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn inlined(resources: Vec<(Kind, Value)>) -> Value {
-        let typed = |(kind, mut resource): (Kind, Value)| {
-            resource["@type"] = kind.type_url().into();
-            resource
+        let config = match self.copy(Kind::Extension, &name) {
+            Some(extension) => extension["typed_config"].clone(),
+            None => discovery.get("default_config").filter(|_| sources::is_ours(source))?.clone(),
         };
-        let resources = resources.into_iter().map(typed).collect();
-        let mut all =
-            bootstrap(resources, &["outside".into()], "/here".as_ref(), "/scratch".as_ref());
-        all["static_resources"].take()
-    }
-
-    #[test]
-    fn resources_go_where_they_are_used() {
-        let manager = json!({
-            "rds": {"route_config_name": "r"},
-            "http_filters": [{"name": "x", "config_discovery": {}}],
-            "access_log": [{"typed_config": {"@type": "t/a.FileAccessLog", "path": "/var/log/envoy.log"}}],
-        });
-        let extension = json!({"name": "x", "typed_config": {"code": {"filename": "a.lua"}}});
-        let cluster = json!({"name": "c", "type": "EDS", "eds_cluster_config": {"service_name": "e"}, "tls": {"name": "s", "sds_config": {}}});
-        let all = inlined(vec![
-            (Kind::Listener, http_listener("l", manager)),
-            (Kind::Route, json!({"name": "r", "vhds": {}})),
-            (Kind::VirtualHost, json!({"name": "r/h"})),
-            (Kind::Extension, extension),
-            (Kind::Cluster, cluster),
-            (Kind::Endpoints, json!({"cluster_name": "e"})),
-            (Kind::Secret, json!({"name": "s", "tls_certificate": {}})),
-        ]);
-        let manager = &all["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"];
-        assert_eq!(
-            manager["route_config"],
-            json!({"name": "r", "validate_clusters": false, "virtual_hosts": [{"name": "r/h"}]})
-        );
-        assert_eq!(
-            manager["http_filters"][0],
-            json!({"name": "x", "typed_config": {"code": {"filename": "/here/a.lua"}}})
-        );
-        assert_eq!(manager["access_log"][0]["typed_config"]["path"], "/scratch/redirected.log");
-        let cluster = json!({"name": "c", "type": "STATIC", "tls": {"name": "s"}, "load_assignment": {"cluster_name": "e"}});
-        assert_eq!(all["clusters"], json!([cluster, {"name": XDS_CLUSTER}, {"name": "outside"}]));
-        assert_eq!(items(&all["listeners"]).len(), 1);
-    }
-
-    #[test]
-    fn unreferenced_resources_get_a_listener_or_cluster() {
-        let all = inlined(vec![
-            (Kind::Route, json!({"name": "r"})),
-            (Kind::Endpoints, json!({"cluster_name": "e"})),
-            (Kind::Secret, json!({"name": "s", "tls_certificate": {}})),
-        ]);
-        let names = [&all["listeners"][0], &all["clusters"][0], &all["clusters"][1]]
-            .map(|resource| text(&resource["name"]));
-        assert_eq!(names, ["route r", "endpoints e", "secret s"]);
-    }
-
-    #[test]
-    fn an_extension_that_names_itself_is_inlined_once() {
-        let filter = json!({"name": "x", "config_discovery": {}});
-        let all = inlined(vec![
-            (Kind::Listener, json!({"name": "l", "listener_filters": [filter]})),
-            (Kind::Extension, json!({"name": "x", "typed_config": {"inner": filter}})),
-        ]);
-        assert_eq!(all.to_string().matches("inner").count(), 1);
+        fields.shift_remove("config_discovery");
+        fields.insert("typed_config".into(), config);
+        Some(())
     }
 }

@@ -1,7 +1,11 @@
-//! Finding a local Envoy, and asking it whether it would accept a snapshot.
+//! Finding a local Envoy, and asking it whether it would accept a snapshot. The modules read and write Envoy's own files.
 
-mod inline;
+pub mod bootstrap_file;
+pub mod dump;
+pub mod inline;
 pub mod settings;
+pub mod sources;
+mod validation;
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -37,7 +41,8 @@ pub async fn validate(
     let cannot_run = cannot("run", &program);
 
     let working_dir = std::env::current_dir().map_err(cannot_run)?;
-    let bootstrap = inline::bootstrap(resources, external_clusters, &working_dir, scratch.path());
+    let bootstrap =
+        validation::bootstrap(resources, external_clusters, &working_dir, scratch.path());
     std::fs::write(&config, bootstrap.to_string()).map_err(cannot_run)?;
     let output = std::fs::File::create(&log).map_err(cannot_run)?;
     let mut command = tokio::process::Command::new(&program);

@@ -33,6 +33,10 @@ impl Output {
         print(self.output.unwrap_or(Format::Yaml), value, table)
     }
 
+    pub fn documents_are_yaml(self) -> bool {
+        self.output.is_none_or(|format| format == Format::Yaml)
+    }
+
     /// Prints a result that one sentence describes.
     pub fn sentence(self, value: &Value, sentence: &str) -> Outcome {
         self.report(value, |page| page.line(sentence))

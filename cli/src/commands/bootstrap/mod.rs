@@ -1,8 +1,11 @@
 //! `bootstrap`: what a proxy or a gRPC client needs to find the replicas, and to fail over quickly
 //! from a dead or frozen one.
 
+mod from_file;
 mod grpc;
 mod tls;
+
+use std::path::PathBuf;
 
 use chancery_manifests::ProxyRole;
 use chancery_proto::XDS_CLUSTER;
@@ -11,7 +14,7 @@ use clap::builder::NonEmptyStringValueParser;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::envoy::settings::{internal_listeners, limits_layer};
+use crate::envoy::settings;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::flags::target::RoleFlags;
 use crate::values::HostPort;
@@ -27,8 +30,8 @@ pub struct Bootstrap {
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
     pub fallback_xds: Vec<HostPort>,
     /// The proxy's id; it gets the snapshot of this name if there is one
-    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
-    pub node_id: String,
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new(), required_unless_present = "from")]
+    pub node_id: Option<String>,
     /// The proxy's group; otherwise it gets the snapshot of this name [default: the id]
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new(), conflicts_with = "role")]
     pub node_cluster: Option<String>,
@@ -59,6 +62,12 @@ pub struct Bootstrap {
     /// Add a runtime layer from the snapshot's Runtime resource of this name
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub runtime: Vec<String>,
+    /// Keep the sections that xDS cannot deliver of this envoy.yaml or /config_dump; flags win over it
+    #[arg(long, value_name = "FILE", conflicts_with = "grpc")]
+    pub from: Option<PathBuf>,
+    /// Also keep this static cluster of --from, for snapshots that declare it external
+    #[arg(long, value_name = "NAME", requires = "from")]
+    pub external_cluster: Vec<String>,
     /// Print a bootstrap for proxyless gRPC instead of Envoy
     #[arg(long, conflicts_with_all = ["admin_port", "runtime", "role"])]
     pub grpc: bool,
@@ -71,7 +80,7 @@ pub struct Bootstrap {
 }
 
 impl Bootstrap {
-    pub fn run(self) -> Outcome {
+    pub fn run(mut self) -> Outcome {
         if let (Some(ProxyRole::Selector { namespace: Some(_), .. }), Some(_)) =
             (self.role.get(), &self.namespace)
         {
@@ -90,8 +99,19 @@ impl Bootstrap {
                 node["locality"] = node.get("locality").cloned().unwrap_or(json!({}));
                 output::json(&json!({"xds_servers": servers.to_json(), "node": node}))
             }
-            (false, Some("json")) => output::json(&self.for_envoy()),
-            (false, _) => chancery_proto::to_yaml(&self.for_envoy()),
+            (false, format) => {
+                let is_json = format == Some("json");
+                let bootstrap = match self.from.take() {
+                    Some(path) => self.with_sections_of(&path)?,
+                    None => self.for_envoy(),
+                };
+                if is_json {
+                    output::json(&bootstrap)
+                } else {
+                    term::warn_all(settings::yaml_warning(&bootstrap).as_slice());
+                    chancery_proto::to_yaml(&bootstrap)
+                }
+            }
         };
         term::print(&text)?;
         Ok(Exit::Done)
@@ -119,7 +139,7 @@ impl Bootstrap {
         }
         let cluster = role.as_ref().map(ProxyRole::to_string).or_else(|| self.node_cluster.clone());
         let mut node =
-            json!({"id": self.node_id, "cluster": cluster.as_ref().unwrap_or(&self.node_id)});
+            json!({"id": self.node_id, "cluster": cluster.as_ref().or(self.node_id.as_ref())});
         if let Some(region) = &self.region {
             node["locality"] = json!({"region": region});
         }
@@ -161,21 +181,7 @@ impl Bootstrap {
             bootstrap["dynamic_resources"]["ads_config"]["grpc_services"][0]["initial_metadata"] =
                 json!([{"key": HOME_HEADER, "value": region}]);
         }
-        // These layers keep Envoy's default time-out, so that a proxy still starts if its snapshot
-        // lacks one.
-        let layer = |name: &String| {
-            let source = json!({"ads": {}, "resource_api_version": "V3"});
-            json!({"name": format!("rtds:{name}"), "rtds_layer": {"name": name, "rtds_config": source}})
-        };
-        // Naming any layer drops the admin layer that Envoy has by default.
-        let layers = ([limits_layer()].into_iter())
-            .chain(self.runtime.iter().unique().map(layer))
-            .chain([json!({"name": "admin", "admin_layer": {}})]);
-        bootstrap["layered_runtime"] = json!({"layers": layers.collect::<Value>()});
-        bootstrap["bootstrap_extensions"] = json!([internal_listeners()]);
-        if let Some(port) = self.admin_port {
-            bootstrap["admin"] = json!({"address": {"socket_address": {"address": "127.0.0.1", "port_value": port}}});
-        }
+        settings::add_sections(&mut bootstrap, &self.runtime, self.admin_port);
         bootstrap
     }
 
@@ -233,7 +239,7 @@ mod tests {
 
     fn with(xds: &str) -> Bootstrap {
         let xds = xds.split(',').map(|text| text.parse().unwrap()).collect();
-        Bootstrap { xds, node_id: "n".into(), ..Bootstrap::default() }
+        Bootstrap { xds, node_id: Some("n".into()), ..Bootstrap::default() }
     }
 
     #[test]

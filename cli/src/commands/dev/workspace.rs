@@ -46,7 +46,7 @@ impl Workspace {
         create(workspace.example_file(), workspace.example())?;
         let bootstrap = Bootstrap {
             xds: workspace.ports.xds.map(|port| loopback(port).into()).into(),
-            node_id: NODE_ID.to_owned(),
+            node_id: Some(NODE_ID.to_owned()),
             node_cluster: Some(SNAPSHOT.to_owned()),
             admin_port: Some(workspace.ports.envoy_admin),
             ..Bootstrap::default()
