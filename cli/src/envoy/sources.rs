@@ -44,7 +44,10 @@ fn origin(source: &Value) -> Option<Origin<'_>> {
 
 /// Where the field leads, if it is a config source.
 pub fn origin_of<'a>(key: &str, value: &'a Value) -> Option<Origin<'a>> {
-    (value.is_object() && FIELDS.iter().any(|field| spells(key, field))).then(|| origin(value))?
+    // Metadata and log formats may well have a `source` with a `path`.
+    let is_free_form = key == "source" && value.get("path").is_some();
+    let is_source = value.is_object() && FIELDS.iter().any(|field| spells(key, field));
+    if is_source && !is_free_form { origin(value) } else { None }
 }
 
 /// The clusters and gRPC targets that the API sources within `value` name.

@@ -97,9 +97,9 @@ async fn a_bootstrap_keeps_the_sections_of_a_file_and_fails_over() {
 #[tokio::test]
 async fn a_file_that_is_no_bootstrap_is_refused() {
     for (file, code, message) in [
-        ("node: {id: n}\noverload_manger: {}", 1, "overload_manger"),
-        ("node: {id: n}\nstats_flush_interval: 5ms", 1, "<stdin>:2"),
-        ("node: {id: n}\n---\nadmin: {}", 1, "several documents"),
+        ("node: {id: one}\noverload_manger: {}", 1, "overload_manger"),
+        ("node: {id: one}\nstats_flush_interval: 5ms", 1, "<stdin>:2"),
+        ("node: {id: one}\n---\nadmin: {}", 1, "several documents"),
         ("admin: {}", 2, "--node-id"),
     ] {
         Cli::new(["bootstrap", "--from", "-"]).stdin(file).run().await.fails(code, &[message]);

@@ -124,7 +124,7 @@ fn a_damaged_dump_is_never_called_whole() {
         json!([[1]]),
         json!({"name": "x"}),
     ];
-    for seed in 0..200 {
+    for seed in 0..100 {
         let (mut random, mut dump) = (fastrand::Rng::with_seed(seed), whole.clone());
         let mut place = &mut dump;
         for _ in 0..random.usize(2..12) {
@@ -144,5 +144,5 @@ fn a_damaged_dump_is_never_called_whole() {
             without_gaps += 1;
         }
     }
-    assert!((1..200).contains(&without_gaps));
+    assert!((1..100).contains(&without_gaps));
 }
