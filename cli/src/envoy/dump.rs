@@ -88,7 +88,7 @@ fn as_envoy_reads(node: &Node) -> Value {
 }
 
 /// A message without its own `"@type"` and its null fields, and with snake_case names.
-fn message(value: Value) -> Value {
+pub fn message(value: Value) -> Value {
     let Value::Object(fields) = value else { return value };
     let field = |(key, value): (String, Value)| {
         let key = snake_case(key);

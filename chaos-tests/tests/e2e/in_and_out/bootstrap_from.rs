@@ -70,7 +70,7 @@ async fn a_bootstrap_keeps_the_sections_of_a_file_and_fails_over() {
     let node = envoy.admin.get("/server_info").await.json()["node"].take();
     assert_eq!(
         (&node["locality"], &node["metadata"]),
-        (&json!({"region": "eu", "zone": "z1"}), &json!({"appVersion": "1.10"}))
+        (&json!({"region": "eu", "zone": "z1", "sub_zone": ""}), &json!({"appVersion": "1.10"}))
     );
     assert_eq!(
         [envoy.runtime("myKey").await.unwrap(), envoy.runtime("both").await.unwrap()],

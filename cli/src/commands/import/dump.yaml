@@ -45,6 +45,7 @@ configs:
       cluster_name: web
       endpoints: &hosts
       - locality: {}
+        loadBalancingWeight: 0
         lb_endpoints:
         - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 1}}, health_check_config: {}}
           health_status: HEALTHY
