@@ -43,6 +43,7 @@ mod durability;
 mod failover;
 mod grpc;
 mod grpc_clients;
+mod in_and_out;
 mod input;
 mod isolation;
 mod layers;

@@ -9,7 +9,9 @@ mod descriptors;
 mod dev;
 mod diagnosis;
 mod endpoints;
+mod export;
 mod freeze;
+mod import;
 mod manifests;
 mod manual;
 mod offline;
@@ -83,6 +85,10 @@ pub enum Command {
     Explain(manifests::explain::Explain),
     /// Print a bootstrap that points Envoy or a gRPC client at the replicas
     Bootstrap(bootstrap::Bootstrap),
+    /// Print what a running Envoy holds as a snapshot file, from its /config_dump; exits 1 if a part cannot be recovered
+    Import(import::Import),
+    /// Print a static envoy.yaml that serves a snapshot with no control plane
+    Export(export::Export),
     /// Print completions for a shell
     Completions(manual::Completions),
     /// Print the manual page
@@ -126,6 +132,8 @@ impl Command {
             Command::Explain(explain) => block_on(explain.run()),
             Command::Certs(certs) => certs.run(),
             Command::Bootstrap(bootstrap) => bootstrap.run(),
+            Command::Import(import) => import.run(),
+            Command::Export(export) => block_on(export.run()),
         }
     }
 }
