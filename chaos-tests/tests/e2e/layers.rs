@@ -1,6 +1,6 @@
 //! Real Envoys, each with a snapshot of its own over one base.
 
-use chancery_api::proxies::{Proxy, SyncState};
+use chancery_api::proxies::{Proxy, ProxyList, SyncState};
 use chancery_api::rollouts::{Rollout, RolloutState};
 use chancery_chaos_tests::config::*;
 use chancery_chaos_tests::*;
@@ -106,6 +106,8 @@ async fn a_bad_base_stops_at_the_canary_and_a_good_one_reaches_all(flavor: Flavo
         [1, 1, 2].map(Some)
     );
     assert_eq!(cluster.rest().delivery("base").await.synced, 4);
+    let listed: ProxyList = cluster.rest().get("/v1/proxies?snapshot=base").await.parse();
+    assert_eq!(listed.proxies.len(), 4);
     for (id, _, _, _envoy, load) in fleet {
         load.wait_for_backend("b").await;
         let report = load.stop().await;

@@ -43,6 +43,7 @@ impl Search {
 /// A proxy passes if it matches every field that is set.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Filter {
+    /// Applied where the proxies are looked up, since a layer stands for the snapshots that use it.
     pub snapshot: Option<String>,
     pub state: Option<SyncState>,
     pub region: Option<String>,
@@ -59,8 +60,7 @@ pub struct Filter {
 
 impl Filter {
     pub(crate) fn passes(&self, proxy: &ProxyStatus) -> bool {
-        (self.snapshot.is_none() || self.snapshot == proxy.snapshot)
-            && self.state.is_none_or(|state| state == proxy.state)
+        self.state.is_none_or(|state| state == proxy.state)
             && self.region.as_ref().is_none_or(|region| *region == proxy.region)
             && self.id_prefix.as_ref().is_none_or(|prefix| proxy.id.starts_with(prefix))
             && self.search.finds(proxy)
