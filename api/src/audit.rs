@@ -5,6 +5,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::common::Limit;
 use crate::serde_util::text_as_in_json;
+use crate::sync::SyncChange;
 
 /// Each trail has its own size limit, so that frequent changes do not push out rare ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +59,9 @@ pub struct AuditEntry {
     pub version: Option<u64>,
     /// Up to 256 bytes.
     pub message: String,
+    /// For a `sync`, whose `name` is the owner: the first 1000 of its changes, as far as the filter and the token cover them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<SyncChange>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -24,5 +24,6 @@ pub mod proxies;
 pub mod rollouts;
 mod serde_util;
 pub mod snapshots;
+pub mod sync;
 pub mod tokens;
 pub mod unknown;

@@ -206,6 +206,14 @@ pub struct Request {
     pub tolerate: Option<Share>,
 }
 
+/// Asks for just that policy.
+impl From<Policy> for Request {
+    fn from(Policy { waves, bake, patience, tolerate }: Policy) -> Request {
+        let (bake, patience, tolerate) = (Some(bake), Some(patience), Some(tolerate));
+        Request { stages: Some(Stages::In(waves)), bake, patience, tolerate }
+    }
+}
+
 impl Request {
     pub fn is_empty(&self) -> bool {
         *self == Request::default()

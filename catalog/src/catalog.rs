@@ -15,6 +15,7 @@ use crate::rejections::Rejections;
 use crate::rollouts::{RolloutPolicies, Rollouts};
 use crate::scrubber::Scrubber;
 use crate::snapshots::Snapshots;
+use crate::sync::Syncs;
 use crate::tokens::Tokens;
 use crate::transaction::Runner;
 
@@ -76,6 +77,10 @@ impl Catalog {
 
     pub fn snapshots(&self) -> Snapshots {
         Snapshots { runner: self.runner.clone() }
+    }
+
+    pub fn syncs(&self) -> Syncs {
+        Syncs { runner: self.runner.clone(), manifests: self.manifests.clone() }
     }
 
     pub fn tokens(&self) -> Tokens {

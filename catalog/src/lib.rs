@@ -28,6 +28,7 @@ pub mod rejections;
 pub mod rollouts;
 mod scrubber;
 pub mod snapshots;
+pub mod sync;
 #[cfg(test)]
 mod tests;
 pub mod tokens;

@@ -25,7 +25,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let command = args::parse(std::env::args_os().collect());
-    let exit = command.and_then(|command| command.run(args::tree)).unwrap_or_else(|failure| {
+    let outcome = command.and_then(|command| command.run(args::tree));
+    let exit = output::verdict::conclude(outcome).unwrap_or_else(|failure| {
         failure.print();
         failure.exit
     });

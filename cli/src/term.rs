@@ -2,6 +2,7 @@
 //! here panics when a stream is closed.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use chancery_proto::without_keys;
 
@@ -88,8 +89,15 @@ impl Page {
     }
 }
 
+static HAS_PRINTED: AtomicBool = AtomicBool::new(false);
+
+pub fn has_printed() -> bool {
+    HAS_PRINTED.load(Ordering::Relaxed)
+}
+
 /// Writes text that is already safe to stdout. A closed pipe, as after `| head`, is not an error.
 pub fn print(text: &str) -> Result<(), StdoutError> {
+    HAS_PRINTED.store(true, Ordering::Relaxed);
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(StdoutError(error)),

@@ -47,10 +47,14 @@ pub(crate) fn apply(
     resource: &Resource,
     patch: &ResourcePatch,
 ) -> Result<Resource, Problems> {
-    let reads_values =
-        patch.json.iter().any(|step| step["op"] == "test" || step["from"].is_string());
+    // Under another type, the same fields may not count as sensitive.
+    let retypes = |step: &Value| step["path"].as_str().is_some_and(|path| path.ends_with("/@type"));
+    let reads_values = patch
+        .json
+        .iter()
+        .any(|step| step["op"] == "test" || step["from"].is_string() || retypes(step));
     if reads_values && to_redacted_json(pool, resource)?.to_string().contains(PLACEHOLDER) {
-        let message = "copy, move and test could expose this resource's sensitive values; use add, replace or remove";
+        let message = "a new @type, copy, move and test could expose this resource's sensitive values; use add, replace or remove";
         return Err(Problems::new(Class::Invalid, message));
     }
     edit(pool, resource, |json| {

@@ -34,6 +34,7 @@ use crate::snapshots::{
     SnapshotList, SnapshotReadParams, SnapshotWriteParams, SnapshotWritten, VersionDiff,
     VersionList,
 };
+use crate::sync::{SyncDeliveryParams, SyncFiles, SyncParams, Synced};
 use crate::tokens::{Identity, NewToken, TokenCreated, TokenList, TokenWriteParams};
 
 const NO_PARAMS: &NoParams = &NoParams {};
@@ -258,6 +259,16 @@ pub fn delete_manifest(
     params: &ManifestWriteParams,
 ) -> Request<ManifestsWritten> {
     Request::new(Method::DELETE, &id.path(), params)
+}
+
+// Sync
+
+pub fn sync(params: &SyncParams, files: &SyncFiles) -> Request<Synced> {
+    Request::new(Method::POST, &["sync"], params).json(files)
+}
+
+pub fn sync_delivery(params: &SyncDeliveryParams) -> Request<Delivery> {
+    get(&["sync", "delivery"], params)
 }
 
 // Descriptor sets

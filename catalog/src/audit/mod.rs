@@ -5,21 +5,51 @@ use std::sync::Arc;
 
 use chancery_api::audit::{AuditEntry, AuditParams, Trail};
 use chancery_api::common::rfc3339;
+use chancery_api::sync::SyncKind;
 use chancery_api::tokens::Role;
 use chancery_store::{Op, VersionInfo};
 
 use crate::model::event::trail_key;
 pub use crate::model::event::{Action, Details, Event, KEPT};
+use crate::model::token::Scope;
 use crate::model::{Caller, Consistency, Error, Page};
 use crate::transaction::Runner;
 
 /// An entry is stored as a version: its hash is the action, and its author the token's name.
 fn to_entry(info: VersionInfo) -> AuditEntry {
-    let Details { snapshot, name, version, author, message } =
+    let Details { snapshot, name, version, author, message, changes } =
         serde_json::from_str(&info.message).unwrap_or_default();
     let [identity, author] = [info.author, author].map(|who| (!who.is_empty()).then_some(who));
     let (revision, time, action) = (info.revision, rfc3339(info.time_ms), info.hash);
-    AuditEntry { revision, time, identity, author, action, snapshot, name, version, message }
+    AuditEntry {
+        revision,
+        time,
+        identity,
+        author,
+        action,
+        snapshot,
+        name,
+        version,
+        message,
+        changes,
+    }
+}
+
+/// Leaves of a sync's changes those to the snapshots that are asked for. If that is one, the entry is about it.
+fn narrowed(mut entry: AuditEntry, scope: &Scope, only: Option<&str>) -> AuditEntry {
+    if scope.is_limited() || only.is_some() {
+        entry.changes.retain(|change| {
+            change.kind != SyncKind::Manifest
+                && scope.covers(&change.name)
+                && only.is_none_or(|only| only == change.name)
+        });
+    }
+    if let [change] = &entry.changes[..]
+        && change.kind != SyncKind::Manifest
+    {
+        (entry.snapshot, entry.version) = (Some(change.name.clone()), change.version);
+    }
+    entry
 }
 
 /// A freeze stops every writer and tells them who set it, so every reader sees these entries.
@@ -65,9 +95,12 @@ impl Audit {
                 all.append(&mut entries);
             }
         }
+        let (covered, asked) = (scope.clone(), snapshot.clone());
+        let read = move |info| narrowed(to_entry(info), &covered, asked.as_deref());
         let is_wanted = move |entry: &AuditEntry| {
             let about = &entry.snapshot;
-            let is_visible = is_freeze_action(&entry.action) || !scope.is_limited();
+            let is_visible =
+                is_freeze_action(&entry.action) || !scope.is_limited() || !entry.changes.is_empty();
             about.as_ref().map_or(is_visible, |name| scope.covers(name))
                 && action.as_deref().is_none_or(|start| entry.action.starts_with(start))
                 && (snapshot.is_none() || snapshot == *about)
@@ -79,7 +112,7 @@ impl Audit {
         let page = move || {
             all.retain(|entry| entry.revision < end);
             all.sort_by_key(|entry| Reverse(entry.revision));
-            Page::first(limit.0, all.into_iter().map(to_entry).filter(is_wanted))
+            Page::first(limit.0, all.into_iter().map(read).filter(is_wanted))
         };
         self.runner.blocking_read(page).await
     }

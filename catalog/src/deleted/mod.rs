@@ -11,6 +11,7 @@ use bytes::Bytes;
 use chancery_store::Record;
 
 use self::plan::KEPT_MS;
+pub(crate) use self::plan::set_aside;
 pub use self::plan::{Deleted, Deletion};
 use crate::manifests::Manifests;
 use crate::model::event::{Action, Event};

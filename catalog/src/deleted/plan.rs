@@ -59,6 +59,14 @@ fn forget(name: &str) -> impl Iterator<Item = Op> {
     keys.map(|key| Op::Delete { key })
 }
 
+/// Deletes a snapshot's records so that they can be brought back.
+pub fn set_aside(name: &str, steady_ms: u64) -> Vec<Op> {
+    let keep = |kind| Op::Rename { key: Key::new(kind, name), to: kept_key(kind, name) };
+    let entry = NewVersion { keep: 1, message: steady_ms.to_string(), ..NewVersion::default() };
+    let marker = Op::Note { key: marker_key(name), entry };
+    forget(name).chain(PARTS.map(keep)).chain([marker]).collect()
+}
+
 pub fn purge(view: &View, name: &str, time_ms: u64) -> Plan {
     let conditions =
         [marker_key(name), layout::snapshot_key(name)].map(|key| if_unchanged(view, key));
@@ -84,10 +92,7 @@ pub fn delete(planner: &Planner<'_>, deletion: Deletion) -> Result<Plan, Error> 
     if deletion.purge {
         plan.txn.ops.extend(forget(name));
     } else if feature::supports(view, Feature::Undelete) {
-        let keep = |kind| Op::Rename { key: Key::new(kind, name), to: kept_key(kind, name) };
-        let entry = NewVersion { keep: 1, message: steady_ms.to_string(), ..NewVersion::default() };
-        let marker = Op::Note { key: marker_key(name), entry };
-        plan.txn.ops = forget(name).chain(PARTS.map(keep)).chain([marker]).collect();
+        plan.txn.ops = set_aside(name, steady_ms);
         plan.outcome.kept_until_ms = Some(now_ms.saturating_add(KEPT_MS));
     }
     plan.txn.conditions.append(&mut others.conditions);
@@ -96,7 +101,7 @@ pub fn delete(planner: &Planner<'_>, deletion: Deletion) -> Result<Plan, Error> 
 }
 
 impl Deletion {
-    pub(super) fn guard(self, name: &str) -> Result<(), Error> {
+    pub(crate) fn guard(self, name: &str) -> Result<(), Error> {
         let who = match self.proxies {
             0 => return Ok(()),
             1 => "1 proxy gets".to_owned(),

@@ -27,8 +27,10 @@ use chancery_proto::Schema;
 use chancery_store::{Record, View};
 
 use self::compose::{Composed, Composition};
-use self::expand::{Changes, Library};
-pub use self::write::{delete, patch, put, undo, write};
+pub use self::expand::Changes;
+use self::expand::Library;
+pub use self::plan::plan;
+pub use self::write::{define, delete, patch, put, undo, write};
 use crate::model::applied::SnapshotChange;
 use crate::model::definition::Definition;
 use crate::model::{Error, layout, snapshot};

@@ -21,6 +21,8 @@ use crate::versions::{self, Planner, Stored};
 const MAX_UNUSED_STACKS: usize = 32;
 /// A dry run compares this many of the snapshots that patch what it changes.
 const MAX_DIFFS: usize = 20;
+/// And this many of those that it writes. Each diff may be as long as all that the snapshot inherits.
+const MAX_WRITTEN_DIFFS: usize = 200;
 
 #[derive(Default)]
 pub struct Planned {
@@ -41,7 +43,9 @@ pub fn plan(planner: &Planner<'_>, changes: &Changes) -> Result<Planned, Error> 
     let Layers { named, changed, deleted } = Layers::of(planner, changes)?;
     let stacks = resolve::resolve(planner, changes, &named)?;
     let is_used = |layer: &str| stacks.iter().any(|stack| stack.concerns.contains(layer));
-    if let Some(layer) = deleted.iter().find(|layer| is_used(layer) && !options.force) {
+    if let Some(layer) =
+        deleted.iter().find(|layer| is_used(layer) && !options.force && !options.prunes)
+    {
         return Err(Error::Guard(vec![format!(
             "deletes layer {layer:?}, which is in use through a pattern"
         )]));
@@ -185,8 +189,15 @@ impl Writer<'_> {
             options.rollout = Request { stages: Some(Stages::None), ..Request::default() };
         }
         let planner = Planner { name, options: &options, shared, ..*self.planner };
-        let Plan { mut txn, outcome } =
-            planner.version_as(resources, stored, Vec::new(), &options.message)?;
+        let Plan { mut txn, outcome } = planner
+            .version_as(resources, stored, Vec::new(), &options.message)
+            .map_err(|error| {
+                if self.changes.len() == 1 || snapshot::is_stack(name) {
+                    error
+                } else {
+                    error.in_snapshot(name)
+                }
+            })?;
         self.planned.txn.conditions.append(&mut txn.conditions);
         self.planned.txn.ops.append(&mut txn.ops);
         Ok(outcome)
@@ -248,7 +259,10 @@ impl Writer<'_> {
                     };
                     self.diffs += usize::from(!is_written);
                     let mut options = if is_written { options.clone() } else { inherited.clone() };
-                    options.dry_run &= is_written || self.diffs <= MAX_DIFFS;
+                    options.dry_run &= match is_written {
+                        true => self.planned.outcomes.len() < MAX_WRITTEN_DIFFS,
+                        false => self.diffs <= MAX_DIFFS,
+                    };
                     self.version(name, release, options, &resources, stored)?
                 }
             };

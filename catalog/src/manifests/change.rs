@@ -12,15 +12,18 @@ pub enum Change {
     /// Those that do not exist are passed over.
     DeleteAll(Batch),
     Delete(ObjectId),
+    /// Applies some objects, and deletes others.
+    Sync(Batch, Vec<ObjectId>),
 }
 
 impl Change {
     pub fn ids(&self) -> impl Iterator<Item = &ObjectId> {
-        let (many, one) = match self {
-            Change::Apply(batch) | Change::DeleteAll(batch) => (&batch.objects[..], None),
-            Change::Delete(id) => (&[][..], Some(id)),
+        let (objects, ids) = match self {
+            Change::Apply(batch) | Change::DeleteAll(batch) => (&batch.objects[..], &[][..]),
+            Change::Delete(id) => (&[][..], std::slice::from_ref(id)),
+            Change::Sync(batch, deleted) => (&batch.objects[..], &deleted[..]),
         };
-        many.iter().map(|object| &object.id).chain(one)
+        objects.iter().map(|object| &object.id).chain(ids)
     }
 
     /// Whether it is a change of endpoints and nothing more.

@@ -54,15 +54,18 @@ pub fn edits(
     let is_wanted = |id: &ObjectId| id.kind.is_workload() == workloads;
     let edited =
         |id: &ObjectId, after| Edited { id: id.clone(), before: stored.get(id).cloned(), after };
-    let Change::Apply(batch) = change else {
-        return Ok(change.ids().filter(|id| is_wanted(id)).map(|id| edited(id, None)).collect());
+    let applied = match change {
+        Change::Apply(batch) | Change::Sync(batch, _) => &batch.objects[..],
+        _ => &[],
     };
+    let deleted = change.ids().skip(applied.len()).filter(|id| is_wanted(id));
     let admit = |written: &chancery_manifests::SubmittedObject| {
         let object = written.admit(stored.get(&written.id).map(Arc::as_ref), now_ms);
         let invalid = |why| Problems::new(Class::Invalid, format!("{}: {why}", written.id));
         Ok(edited(&written.id, Some(Arc::new(object.map_err(invalid)?))))
     };
-    batch.objects.iter().filter(|object| is_wanted(&object.id)).map(admit).collect()
+    let applied = applied.iter().filter(|object| is_wanted(&object.id)).map(admit);
+    applied.chain(deleted.map(|id| Ok(edited(id, None)))).collect()
 }
 
 /// An unchanged object keeps its identity, which is what caches go by.
@@ -88,7 +91,10 @@ pub fn store(view: &View, partitions: &[Partition], edits: &[Edited]) -> Result<
             let (group, name) = (edited.id.kind.label(), stored::item_name(&edited.id));
             match &edited.after {
                 Some(object) => edit.put(group, &name, object.stored().clone(), Bytes::new()),
-                None => edit.remove(group, &name),
+                None => {
+                    edit.remove(group, &name);
+                    edit.remove(stored::OWNER, &edited.id.path());
+                }
             }
             growth += usize::from(edited.before.is_none());
         }

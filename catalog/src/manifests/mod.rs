@@ -11,6 +11,7 @@ mod findings;
 mod hosts;
 mod mirror;
 mod on_demand;
+mod owned;
 mod plan;
 mod reads;
 mod report;
@@ -20,11 +21,13 @@ mod stored;
 mod upkeep;
 mod write;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use chancery_manifests::{Batch, Kind, ObjectId, Objects, ProxyRole, ReadOptions};
 use chancery_proto::{Source, may_have_aliases};
+use chancery_store::View;
 use prometheus::Histogram;
 
 pub use self::change::Change;
@@ -33,11 +36,13 @@ pub use self::reads::{Manifest, Rejection, Selection};
 use self::state::State;
 pub(crate) use self::stored::sources;
 use self::stored::{Partition, ROLE};
+pub(crate) use self::write::Queues;
 pub use crate::model::applied::{Applied, SnapshotChange};
+use crate::model::ownership::Owner;
 use crate::model::{
     Caller, Conditions, Consistency, Error, Outcome, Page, Subject, WriteOptions, layout,
 };
-use crate::transaction::{Lane, Runner};
+use crate::transaction::{Lane, Plan, Runner};
 
 /// A page ends early once its objects take this much.
 const MAX_PAGE_BYTES: usize = 2 << 20;
@@ -91,6 +96,24 @@ impl Manifests {
         options: WriteOptions,
     ) -> Result<Outcome, Error> {
         write::commit(&self.state, change, body, options).await
+    }
+
+    /// Adds to the plan of a sync the objects of its files, and those of its owner that they no longer hold.
+    pub(crate) async fn plan_sync<'a>(
+        &'a self,
+        queues: &Queues<'a>,
+        view: &Arc<View>,
+        owner: &Owner,
+        batch: &Arc<Batch>,
+        options: WriteOptions,
+        plan: &mut Plan,
+    ) -> Result<(), Error> {
+        owned::plan(&self.state, queues, view, (owner, batch), options, plan).await
+    }
+
+    /// The compiled snapshots that serve something of an owner's. Call it off the async threads.
+    pub(crate) fn serving(&self, view: &View, owner: &str) -> Result<BTreeSet<String>, Error> {
+        owned::serving(&self.state, view, owner)
     }
 
     /// Deletes a compiled snapshot that no object calls for.

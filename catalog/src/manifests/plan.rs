@@ -35,7 +35,12 @@ impl Request {
     }
 
     /// `routing` was planned on `view`, and the other half is planned on `later`.
-    pub fn finish(&self, view: &View, later: &View, mut routing: Routing) -> Result<Plan, Error> {
+    pub fn finish(
+        &self,
+        view: &View,
+        later: &View,
+        mut routing: Routing,
+    ) -> Result<(Plan, Vec<Edited>), Error> {
         let (Request { state, change, options }, now_ms) = (self, self.state.runner.now_ms());
         let mut hosts = Hosts::default();
         if change.ids().any(|id| Partition::of(id.kind) != Partition::Routing) {
@@ -83,7 +88,7 @@ impl Request {
             manifests: Some(applied),
             ..Outcome::default()
         };
-        Ok(Plan { txn, outcome })
+        Ok((Plan { txn, outcome }, edits))
     }
 
     /// The snapshots whose proxies tell whether the request's objects are live.
@@ -181,7 +186,7 @@ impl Request {
     /// The warnings about the request itself, rather than about a stored object.
     fn request_warnings(&self, routing: &Routing, hosts: &Hosts) -> Vec<String> {
         let mut warnings = match &self.change {
-            Change::Apply(batch) => batch.warnings.clone(),
+            Change::Apply(batch) | Change::Sync(batch, _) => batch.warnings.clone(),
             _ => Vec::new(),
         };
         let edits = routing.edits.iter().chain(&hosts.edits);
@@ -192,6 +197,6 @@ impl Request {
 }
 
 /// Whether one of these objects went into the role's snapshot.
-fn is_made_from(role: &Item, paths: &HashSet<String>) -> bool {
+pub fn is_made_from(role: &Item, paths: &HashSet<String>) -> bool {
     stored::text(&role.body).lines().any(|path| paths.contains(path))
 }

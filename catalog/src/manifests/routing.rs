@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use chancery_api::policy::{self, Policy, Stages};
+use chancery_api::policy;
 use chancery_manifests::{Compiled, ObjectId, Objects, ProxyRole, Status};
 use chancery_store::{Txn, View};
 
@@ -261,11 +261,7 @@ impl<'a> Compilation<'a> {
         {
             return Ok(None);
         }
-        Ok(rollouts::read(self.view, name)?.map(|undone| {
-            let Policy { waves, bake, patience, tolerate } = undone.rollout.policy;
-            let (bake, patience, tolerate) = (Some(bake), Some(patience), Some(tolerate));
-            policy::Request { stages: Some(Stages::In(waves)), bake, patience, tolerate }
-        }))
+        Ok(rollouts::read(self.view, name)?.map(|undone| undone.rollout.policy.into()))
     }
 }
 

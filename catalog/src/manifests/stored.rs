@@ -3,6 +3,7 @@
 //! | Record | Group | Item | Body | Meta |
 //! |---|---|---|---|---|
 //! | any | a kind's label | `NAMESPACE/NAME` | the object as JSON | |
+//! | any | `owner` | the object's path | | its mark; see `model::ownership` |
 //! | `routing` | `status` | the object's path | its status as JSON | |
 //! | `routing` | `role` | a compiled snapshot's name | its sources' paths, a line each | the hash last compiled |
 //! | `workloads` | `vacancy` | an assignment without hosts | what is missing | since when |
@@ -19,6 +20,7 @@ use crate::transaction::if_unchanged;
 
 const FORMAT: u8 = 1;
 
+pub const OWNER: &str = "owner";
 pub const STATUS: &str = "status";
 pub const ROLE: &str = "role";
 pub const VACANCY: &str = "vacancy";
@@ -58,6 +60,13 @@ impl Partition {
 
     pub fn if_unchanged(self, view: &View) -> Condition {
         if_unchanged(view, self.key())
+    }
+
+    /// `seen` is the item as a view has it.
+    pub fn if_item_unchanged(self, group: &str, name: &str, seen: Option<&Item>) -> Condition {
+        let (group, name, revision) =
+            (group.to_owned(), name.to_owned(), seen.map(|item| item.revision));
+        Condition::Item { key: self.key(), group, name, revision }
     }
 
     /// Compiling what is only partly understood would take routes away, so another format is refused. A replica of

@@ -7,16 +7,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytes::Bytes;
 use chancery_manifests::ProxyRole;
 use chancery_store::{Txn, View};
+use tokio::sync::Mutex;
 
 use super::access;
 use super::change::{Change, summary};
+use super::edits::Edited;
 use super::plan::Request;
 use super::routing::{Compilation, Routing};
 use super::state::State;
 use super::stored::Partition;
 use crate::model::event::{Action, Event, SYSTEM_AUTHOR};
 use crate::model::{Caller, Conditions, Error, Outcome, Subject, WriteOptions};
-use crate::transaction::{Lane, Plan, Write};
+use crate::transaction::{Lane, Plan, Runner, Write, WritePermit};
 use crate::versions::plan_removal;
 
 pub async fn commit(
@@ -26,18 +28,7 @@ pub async fn commit(
     options: WriteOptions,
 ) -> Result<Outcome, Error> {
     options.validate()?;
-    let caller = &options.conditions.caller;
-    change.ids().try_for_each(|id| access::check_access(caller, id))?;
-    if (options.force || !options.rollout.is_empty()) && caller.scope().is_limited() {
-        let (name, limits) = (caller.name().unwrap_or_default(), caller.limits());
-        return Err(Error::Forbidden(format!(
-            "the token {name:?} {limits}, and force or waves of its own would bear on snapshots that others share"
-        )));
-    }
-    if let (Change::Apply(batch), true) = (&mut change, caller.scope().is_limited()) {
-        // The oldest object wins a conflict, so a date of its own choosing would let a team take any host.
-        batch.objects = batch.objects.drain(..).map(|object| object.undated()).collect();
-    }
+    authorize(&mut change, &options)?;
     let subject = if change.is_of_workloads() { Subject::Workloads } else { Subject::Manifests };
     let namespaces: BTreeSet<_> = change.ids().map(|id| &*id.namespace).collect();
     let request = (change.verb(), summary(change.ids()), namespaces, &options);
@@ -46,47 +37,101 @@ pub async fn commit(
     let write = write.await?.despite_freeze();
 
     let request = Arc::new(Request { state: state.clone(), change, options });
-    let (permit, is_retry) = (tokio::sync::Mutex::new(None), AtomicBool::new(false));
-    // A change to a service must not lose to host churn for ever. So once it is compiled, it joins the queue
-    // of workloads, and plans their half on the view that it has then.
-    let join_workloads = || async {
-        let mut permit = permit.lock().await;
-        if permit.is_none() {
-            *permit = Some(state.runner.queue_for(&Subject::Workloads).await);
-        }
-        if let (Some(permit), true) = (&mut *permit, is_retry.swap(true, Ordering::Relaxed)) {
-            permit.claim(&state.runner.store);
-        }
-    };
-    let plan = |view: Arc<View>| {
-        let (request, join_workloads) = (request.clone(), &join_workloads);
-        async move {
-            let Request { change, options, .. } = &*request;
-            change.check_conditions(&view, &options.conditions)?;
-            let (mut routing, mut later, mut lane) =
-                (Routing::default(), view.clone(), Lane::Endpoints);
-            if !change.is_of_workloads() {
-                let (request, view) = (request.clone(), view.clone());
-                let compile = move || request.routing(&view);
-                routing = runner.workers.run(Lane::Configuration, compile).await??;
-                let mut changed = routing.edits.iter().filter(|edit| edit.is_change());
-                let moves_hosts = change.ids().any(|id| id.kind.is_workload())
-                    || changed.any(|edit| edit.partition() == Partition::Services);
-                if moves_hosts && !options.dry_run {
-                    join_workloads().await;
-                    later = state.runner.store.view();
-                    change.check_conditions(&later, &options.conditions)?;
-                } else {
-                    lane = Lane::Configuration;
-                }
-            }
-            state.runner.workers.run(lane, move || request.finish(&view, &later, routing)).await?
-        }
+    let queues = Queues::default();
+    let plan = |view| {
+        let planned = queues.plan(state, request.clone(), view);
+        async { Ok::<_, Error>(planned.await?.0) }
     };
     if request.options.dry_run {
         return Ok(plan(state.runner.store.view()).await?.outcome);
     }
     write.commit(plan).await
+}
+
+pub fn authorize(change: &mut Change, options: &WriteOptions) -> Result<(), Error> {
+    let caller = &options.conditions.caller;
+    change.ids().try_for_each(|id| access::check_access(caller, id))?;
+    if (options.force || !options.rollout.is_empty()) && caller.scope().is_limited() {
+        let (name, limits) = (caller.name().unwrap_or_default(), caller.limits());
+        return Err(Error::Forbidden(format!(
+            "the token {name:?} {limits}, and force or waves of its own would bear on snapshots that others share"
+        )));
+    }
+    if let (Change::Apply(batch) | Change::Sync(batch, _), true) =
+        (change, caller.scope().is_limited())
+    {
+        // The oldest object wins a conflict, so a date of its own choosing would let a team take any host.
+        batch.objects = batch.objects.drain(..).map(|object| object.undated()).collect();
+    }
+    Ok(())
+}
+
+/// A write's places in the queues beside that of its own subject. They last until it is committed.
+#[derive(Default)]
+pub struct Queues<'a> {
+    manifests: Mutex<Option<WritePermit<'a>>>,
+    workloads: Mutex<Option<WritePermit<'a>>>,
+    is_retry: AtomicBool,
+}
+
+impl<'a> Queues<'a> {
+    /// Until the next plan needs it.
+    pub(crate) async fn leave_workloads(&self) {
+        *self.workloads.lock().await = None;
+    }
+
+    /// Also returns the edits of the request's objects.
+    pub(super) async fn plan(
+        &self,
+        state: &'a State,
+        request: Arc<Request>,
+        view: Arc<View>,
+    ) -> Result<(Plan, Vec<Edited>), Error> {
+        let (Request { change, options, .. }, runner) = (&*request, &*state.runner);
+        let is_retry = self.is_retry.swap(true, Ordering::Relaxed);
+        // A sync queues with layers, and joins this queue only once it has lost a race.
+        if is_retry && matches!(change, Change::Sync(..)) {
+            join(runner, &self.manifests, Subject::Manifests, is_retry).await;
+        }
+        change.check_conditions(&view, &options.conditions)?;
+        let (mut routing, mut later, mut lane) =
+            (Routing::default(), view.clone(), Lane::Endpoints);
+        if !change.is_of_workloads() {
+            let (request, view) = (request.clone(), view.clone());
+            routing =
+                runner.workers.run(Lane::Configuration, move || request.routing(&view)).await??;
+            lane = Lane::Configuration;
+        }
+        // A change to a service must not lose to host churn for ever. So once it is compiled, it joins the queue
+        // of workloads, and plans their half on the view that it has then.
+        let is_queued = change.is_of_workloads() && !matches!(change, Change::Sync(..));
+        let moves_hosts = change.ids().any(|id| id.kind.is_workload())
+            || routing
+                .edits
+                .iter()
+                .any(|edit| edit.is_change() && edit.partition() == Partition::Services);
+        if moves_hosts && !is_queued && !options.dry_run {
+            join(runner, &self.workloads, Subject::Workloads, is_retry).await;
+            (later, lane) = (runner.store.view(), Lane::Endpoints);
+            change.check_conditions(&later, &options.conditions)?;
+        }
+        runner.workers.run(lane, move || request.finish(&view, &later, routing)).await?
+    }
+}
+
+async fn join<'a>(
+    runner: &'a Runner,
+    place: &Mutex<Option<WritePermit<'a>>>,
+    subject: Subject,
+    claims: bool,
+) {
+    let mut permit = place.lock().await;
+    if permit.is_none() {
+        *permit = Some(runner.queue_for(&subject).await);
+    }
+    if let (Some(permit), true) = (&mut *permit, claims) {
+        permit.claim(&runner.store);
+    }
 }
 
 pub async fn delete_role(

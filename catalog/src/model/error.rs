@@ -36,6 +36,12 @@ pub enum Error {
     Rollout(String),
     #[error("{0}")]
     InUse(String),
+    /// A sync names something of another owner.
+    #[error("{0}")]
+    Owned(String),
+    /// A sync repeats what a rollout has undone.
+    #[error("{0}")]
+    Undone(String),
     /// A feature that the cluster cannot use yet, with the members that lack it or have not answered.
     #[error("{}; {}", .0, upgrade_advice(.1))]
     Upgrade(Feature, Vec<String>),
@@ -87,6 +93,12 @@ fn upgrade_advice(members: &[String]) -> String {
 impl Error {
     pub fn invalid(field: &'static str, message: impl Into<String>) -> Error {
         Error::Invalid { field, message: message.into() }
+    }
+
+    /// Makes a guard say which snapshot it is about, for a write of several.
+    pub(crate) fn in_snapshot(self, name: &str) -> Error {
+        let Error::Guard(reasons) = self else { return self };
+        Error::Guard(vec![format!("{}, in snapshot {name:?}", reasons.join(" and "))])
     }
 
     pub fn no_token() -> Error {

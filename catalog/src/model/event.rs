@@ -4,6 +4,7 @@
 //! numbers and trims versions as it applies them, so an entry needs no condition and makes no two writes conflict.
 
 use chancery_api::audit::Trail;
+use chancery_api::sync::SyncChange;
 use chancery_store::{Key, NewVersion, Op, Urgency};
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,7 @@ pub enum Action {
     SnapshotDelete,
     SnapshotUndelete,
     SnapshotPurge,
+    Sync,
     RolloutPause,
     RolloutResume,
     RolloutPromote,
@@ -98,6 +100,7 @@ impl Action {
             Action::SnapshotDelete => (Trail::Configuration, "snapshot.delete"),
             Action::SnapshotUndelete => (Trail::Configuration, "snapshot.undelete"),
             Action::SnapshotPurge => (Trail::Configuration, "snapshot.purge"),
+            Action::Sync => (Trail::Configuration, "sync"),
             Action::RolloutPause => (Trail::Configuration, "rollout.pause"),
             Action::RolloutResume => (Trail::Configuration, "rollout.resume"),
             Action::RolloutPromote => (Trail::Configuration, "rollout.promote"),
@@ -153,6 +156,8 @@ pub struct Details {
     pub author: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<SyncChange>,
 }
 
 impl Event {

@@ -9,6 +9,7 @@ use chancery_store::View;
 pub enum Feature {
     EndpointsObjects,
     Recompiling,
+    Sync,
     Undelete,
     RejectedVersions,
     WavesOfProcesses,
@@ -27,6 +28,7 @@ impl Feature {
             Feature::Recompiling => (2, "compiling the stored manifests again"),
             Feature::Layers => (2, "composing snapshots from layers and patches"),
             Feature::Undelete => (2, "undeleting a snapshot"),
+            Feature::Sync => (2, "syncing a folder"),
             Feature::RejectedVersions => (2, "marking rejected versions"),
             Feature::WavesOfProcesses => (2, "telling apart in a wave the proxies of one id"),
         }

@@ -9,6 +9,8 @@
 //! | `past`, snapshot name | no | superseded resources by kind label, and [`DRAIN_GROUP`] | [`SupersededMeta`], [`DrainMeta`] |
 //! | `rollout` and `rollout-policy`, snapshot name | no | see `model::rollouts` | the state, or the policy, as JSON |
 //! | `rejections`, snapshot name | no | an item for each version that a proxy rejected, with JSON | none |
+//! | `owner`, snapshot name | no | none | see `model::ownership` |
+//! | `sync`, an owner's name | no | none | see `model::ownership` |
 //! | `deleted-KIND`, snapshot name | as `KIND` | each record of a deleted snapshot, as it was | as `KIND` |
 //! | `deletion`, snapshot name | yes: one version, for its time | none | none |
 //! | `descriptors`, empty | no | group [`SETS_GROUP`], an item for each descriptor set | none |
@@ -39,6 +41,8 @@ pub const DESCRIPTOR_USE: &str = "descriptor-use";
 pub const TOKENS: &str = "tokens";
 pub const FREEZE: &str = "freeze";
 pub const MANIFESTS: &str = "manifests";
+pub const OWNER: &str = "owner";
+pub const SYNC: &str = "sync";
 pub const AUDIT: &str = "audit";
 pub const ROLLOUT: &str = "rollout";
 pub const ROLLOUT_POLICY: &str = "rollout-policy";
@@ -46,7 +50,8 @@ pub const REJECTIONS: &str = "rejections";
 pub const DELETION: &str = "deletion";
 
 /// The kinds of the records that make up a snapshot.
-pub const PARTS: [&str; 6] = [SNAPSHOT, SUPERSEDED, ENDPOINTS, ROLLOUT, ROLLOUT_POLICY, REJECTIONS];
+pub const PARTS: [&str; 7] =
+    [SNAPSHOT, SUPERSEDED, ENDPOINTS, ROLLOUT, ROLLOUT_POLICY, REJECTIONS, OWNER];
 
 /// The name of the `endpoints` record that all snapshots share.
 pub const SHARED: &str = "";

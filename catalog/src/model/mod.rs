@@ -12,6 +12,7 @@ pub mod freeze;
 pub mod layout;
 pub mod names;
 mod outcome;
+pub mod ownership;
 mod read;
 pub mod redaction;
 pub mod rejections;
@@ -21,6 +22,7 @@ pub mod rollouts;
 mod settings;
 pub mod snapshot;
 pub mod stored_json;
+pub mod synced;
 pub mod token;
 
 pub use self::caller::{Caller, ROOT, is_protected};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::applied::{Applied, SnapshotChange};
 use super::error::Error;
 use super::stored_json;
+use super::synced::Report;
 
 /// The result of a write. It is stored beside an idempotency key, so its fields are a stored format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -44,6 +45,8 @@ pub struct Outcome {
     pub summary: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manifests: Option<Applied>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sync: Option<Report>,
 }
 
 impl Outcome {

@@ -83,6 +83,9 @@ pub struct WriteOptions {
     /// Set by the catalog, not by its callers.
     #[serde(skip)]
     pub intent: Intent,
+    /// Set by a sync. A layer has left its files, so deleting it needs no `force` although a pattern matches it.
+    #[serde(skip)]
+    pub prunes: bool,
 }
 
 /// Why a version is written, which decides what it does about rollouts.

@@ -18,3 +18,4 @@ pub use self::plan::{Plan, if_unchanged, require_feature, require_unfrozen};
 pub use self::runner::Runner;
 pub use self::workers::Lane;
 pub use self::write::Write;
+pub use self::write_queue::WritePermit;

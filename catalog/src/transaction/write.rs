@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use chancery_api::tokens::Role;
 use chancery_store::{Idempotency, View, WriteError};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
@@ -163,6 +164,12 @@ impl<'a> Write<'a> {
     where
         F: Future<Output = Result<Plan, Error>>,
     {
+        // Such a token is let in for a dry run. Whatever a route makes of the request, it ends here.
+        if self.caller.role() == Role::Read {
+            return Err(Error::Forbidden(
+                "a token with the role read can only ask for a dry run".to_owned(),
+            ));
+        }
         let Runner { store, memory, .. } = self.runner;
         let deadline = Instant::now() + QUEUE_TIMEOUT;
         let contended = || Error::Contended(self.subject.clone());
@@ -200,6 +207,7 @@ impl<'a> Write<'a> {
             if let Some(summary) = &outcome.summary {
                 event = event.with_message(summary);
             }
+            event.details.changes.extend(outcome.sync.iter().flat_map(|report| report.audited()));
             txn.ops.push(event.to_op(&self.caller));
             txn.conditions.extend(self.caller.condition());
             txn.urgency = event.action.urgency();

@@ -152,6 +152,7 @@ pages! {
     task_members: "tasks/members.md", DEV_CLUSTER, 3;
     task_move_a_bootstrap: "tasks/move-a-bootstrap.md", DEV_CLUSTER, 7;
     task_roll_out: "tasks/roll-out.md", DEV_CLUSTER, 4;
+    task_sync: "tasks/sync.md", DEV_CLUSTER, 6;
     task_why_not_live: "tasks/why-not-live.md", DEV_CLUSTER, 3;
     cli_page: "cli.md", EMPTY_CLUSTER, 20;
     gateway_api_page: "gateway-api.md", EMPTY_CLUSTER, 2;

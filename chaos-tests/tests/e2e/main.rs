@@ -54,6 +54,7 @@ mod regions;
 mod rejection;
 mod rollouts;
 mod status;
+mod sync;
 mod tls;
 mod traffic;
 mod transports;

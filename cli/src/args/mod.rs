@@ -13,7 +13,7 @@ use clap::{Arg, ArgMatches, CommandFactory, FromArgMatches};
 use self::config_file::is_switch;
 use crate::commands::Command;
 use crate::failure::{Exit, Failure};
-use crate::term;
+use crate::{output, term};
 
 /// Flags that mean the same to every command that takes them, and so share a variable.
 const SHARED_FLAGS: [&str; 8] = [
@@ -36,6 +36,7 @@ pub fn parse(argv: Vec<OsString>) -> Result<Command, Failure> {
     let argv = config_file::extend(&command, shared_flags_last(argv))?;
     let matches =
         command.try_get_matches_from(&argv).unwrap_or_else(|error| exit_with(&error, &argv));
+    output::verdict::note_format(&matches);
     if matches.subcommand().is_some_and(|(_, matches)| names_two_snapshots(matches)) {
         return Err(Failure::usage("the argument and --snapshot name different snapshots"));
     }

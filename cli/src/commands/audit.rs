@@ -49,9 +49,17 @@ fn row(entry: &AuditEntry) -> [String; 8] {
         time(&entry.time),
         optional(claimed.as_ref().or(entry.identity.as_ref())),
         entry.action.clone(),
-        optional(entry.snapshot.as_ref()),
+        optional(entry.snapshot.clone().or_else(|| synced(entry))),
         optional(entry.name.as_ref()),
         optional(entry.version),
         entry.message.clone(),
     ]
+}
+
+/// The first few names that a sync changed. `-o json` has the rest.
+fn synced(entry: &AuditEntry) -> Option<String> {
+    let mut names: Vec<_> =
+        entry.changes.iter().take(3).map(|change| change.name.as_str()).collect();
+    names.extend((entry.changes.len() > names.len()).then_some("..."));
+    (!names.is_empty()).then(|| names.join(","))
 }

@@ -10,7 +10,7 @@ use chancery_proto::{authorities_fault, certificate_fault};
 use chancery_store::system_ms;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::failure::{Exit, Failure, Outcome, cannot};
+use crate::failure::{Exit, Failure, Outcome, Reason, cannot};
 use crate::term;
 use crate::values::{self, HostPort};
 
@@ -90,7 +90,9 @@ impl Certs {
         let signer = signer.unwrap_or_default().as_bytes();
         if let Some(fault) = certificate_fault(signer, Some(ca.key.as_bytes()), system_ms()) {
             let message = format!("cannot use the CA in {}: {fault}", self.dir.display());
-            return Err(Failure::negative(message).hint("choose an empty --dir for a new CA"));
+            return Err(
+                Failure::answer(Reason::Exists, message).hint("choose an empty --dir for a new CA")
+            );
         }
         let last_day_ms = system_ms() + u64::from(self.days - 1) * 86_400_000;
         if authorities_fault(signer, last_day_ms).is_some() {

@@ -218,7 +218,9 @@ impl Endpoints {
             _ if reply.changed => format!("now at revision {}", reply.revision),
             _ => "unchanged".to_owned(),
         };
-        self.api.output.sentence(&reply.json, &format!("{subject} are {state}"))?;
+        self.api
+            .output
+            .report_pending(&reply.json, |page| page.line(&format!("{subject} are {state}")))?;
         let Some(options) = change.wait.if_waiting() else { return Ok(Exit::Done) };
         let delivery = reply.body.delivery.unwrap_or_default();
         delivery::check(&delivery, options, self.api.output.is_table())

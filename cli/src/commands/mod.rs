@@ -16,6 +16,7 @@ mod proxies;
 mod rollout;
 mod serve;
 mod snapshots;
+mod sync;
 mod tokens;
 
 use crate::failure::{Failure, Outcome};
@@ -25,7 +26,7 @@ const AFTER_HELP: &str = "\
 Start with `chancery dev`, which runs a local cluster and says what to try.
 
 Exit codes: 0 done; 1 a negative answer (invalid, differs, rejected, not found); 2 usage;
-3 unreachable or timed out; 4 a write's outcome is unknown.";
+3 unreachable or timed out; 4 a write's outcome is unknown; 5 `sync --check` found differences.";
 
 /// A highly available control plane for Envoy
 #[derive(clap::Parser)]
@@ -37,6 +38,8 @@ pub enum Command {
     Serve(Box<serve::Serve>),
     /// Write Envoy configuration as the next version of a snapshot, or apply Gateway API and Istio manifests
     Apply(snapshots::apply::Apply),
+    /// Make the cluster hold the snapshots, layers and manifests of a folder, in one transaction
+    Sync(sync::Sync),
     /// List snapshots, or print one in a form that `apply` takes back; `get KIND` shows manifests with their status
     Get(snapshots::get::Get),
     /// Compare files with a snapshot, or two of its versions; exits 1 if they differ
@@ -97,6 +100,7 @@ impl Command {
             Command::Dev(dev) => block_on(dev.run()),
             Command::DevGuard(guard) => block_on(guard.run()),
             Command::Apply(apply) => block_on(apply.run()),
+            Command::Sync(sync) => block_on(sync.run()),
             Command::Diff(diff) => block_on(diff.run()),
             Command::Rollback(rollback) => block_on(rollback.run()),
             Command::Rollout(command) => block_on(rollout::run(command)),

@@ -10,7 +10,7 @@ use chancery_api::rollouts::{
 };
 use serde_json::json;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Outcome, Reason};
 use crate::flags::api::ApiCommand;
 use crate::flags::override_help;
 use crate::flags::target::SnapshotArg;
@@ -123,14 +123,14 @@ async fn revision_at_wave(
     let rollout = client.send(&routes::get_rollout(name, &ReadParams::default())).await?;
     if rollout.wave != wave {
         let message = format!("the rollout of {name:?} is at wave {}, not {wave}", rollout.wave);
-        return Err(Failure::negative(message));
+        return Err(Failure::answer(Reason::Precondition, message));
     }
     Ok(Some(rollout.revision))
 }
 
 async fn wait_for_end(client: &Client, name: &str, options: WaitFlags, output: Output) -> Outcome {
     let rollout = wait::rollout::poll(client, name, None, options.timeout).await?;
-    output.report(&rollout.json, |page| show(page, &rollout))?;
+    output.report_pending(&rollout.json, |page| show(page, &rollout))?;
     wait::rollout::check(&rollout, false)?;
     let options = wait::rollout::delivery_options(&rollout, options);
     // A replica of an earlier release sends no revision, which reads as 0.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::failure::{Failure, cannot};
+use crate::failure::{Failure, Reason, cannot};
 use crate::process::{ProcessGroup, StopSignals, find_program, log_tail, private_directory};
 use crate::values::format_duration;
 
@@ -76,9 +76,13 @@ pub async fn validate(
         Some(1) if names_file(&bootstrap, &is_unreadable_and_logged) => {
             let hint =
                 "Envoy opens such files while it validates, so they must exist on this machine too";
-            Failure::negative("Envoy cannot read a file that the configuration names").hint(hint)
+            Failure::answer(
+                Reason::Unreadable,
+                "Envoy cannot read a file that the configuration names",
+            )
+            .hint(hint)
         }
-        Some(1) => Failure::negative("Envoy rejects the configuration"),
+        Some(1) => Failure::answer(Reason::Rejected, "Envoy rejects the configuration"),
         _ => Failure::negative(format!("Envoy failed while validating ({status})")),
     };
     Err(failure.details(lines))

@@ -60,7 +60,9 @@ fn refusal(problem: Problem) -> Failure {
             [only] if only.line.is_none() && only.resource.is_none() => failure.findings.clear(),
             all => failure.message = bad_input(all.len()),
         }
-    } else if failure.has_code("guard") {
+    } else if failure.has_code("owned") {
+        failure.message = failure.message.replace("take_over=true", "--take-over");
+    } else if failure.has_code("guard") || failure.has_code("rollout-undone") {
         failure.message = failure.message.replace("force=true", "--force");
     } else if failure.has_code("unauthenticated") {
         failure.message = failure.message.replace(", as `Authorization: Bearer TOKEN`", "");

@@ -5,7 +5,7 @@ mod api;
 use std::fmt::Display;
 use std::path::Path;
 
-use chancery_proto::{Problem, Problems};
+use chancery_proto::{Class, Problem, Problems};
 
 use crate::term::{self, Colour, StdoutError};
 
@@ -20,6 +20,30 @@ pub enum Exit {
     Unreachable = 3,
     /// A write may or may not have been applied.
     Unknown = 4,
+    /// `sync --check` has found something to do.
+    OutOfSync = 5,
+}
+
+/// The answers that the command itself gives. Scripts depend on their names, as on those of a replica's problems.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    Differs,
+    Drift,
+    Invalid,
+    Unreadable,
+    TooLarge,
+    Faults,
+    Rejected,
+    NotAccepted,
+    RolloutUndone,
+    RolloutReplaced,
+    RollingOut,
+    NotFound,
+    Exists,
+    Precondition,
+    Timeout,
+    TooFewProxies,
 }
 
 pub type Outcome = Result<Exit, Failure>;
@@ -30,17 +54,48 @@ pub struct Failure {
     pub message: String,
     pub findings: Vec<Problem>,
     pub hint: Option<String>,
-    /// The code of the problem, such as `not-found`, if a replica refused the request.
+    /// The code of the problem, such as `not-found`, if a replica refused the request; or a [`Reason`].
     pub code: Option<String>,
+    /// The output has said it all, so nothing goes to stderr.
+    pub is_quiet: bool,
 }
 
 impl Failure {
     fn new(exit: Exit, message: impl Display) -> Failure {
-        Failure { exit, message: message.to_string(), findings: Vec::new(), hint: None, code: None }
+        Failure {
+            exit,
+            message: message.to_string(),
+            findings: Vec::new(),
+            hint: None,
+            code: None,
+            is_quiet: false,
+        }
     }
 
     pub fn negative(message: impl Display) -> Failure {
         Failure::new(Exit::Negative, message)
+    }
+
+    /// A negative answer that a script can tell from others.
+    pub fn answer(reason: Reason, message: impl Display) -> Failure {
+        Failure::negative(message).because(reason)
+    }
+
+    pub fn because(self, reason: Reason) -> Failure {
+        Failure { code: Some(crate::json::text(&serde_json::json!(reason))), ..self }
+    }
+
+    pub fn quiet(self) -> Failure {
+        Failure { is_quiet: true, ..self }
+    }
+
+    pub fn reason(&self) -> &str {
+        self.code.as_deref().unwrap_or(match self.exit {
+            Exit::Usage => "usage",
+            Exit::Unreachable => "unreachable",
+            Exit::Unknown => "outcome-unknown",
+            Exit::Done | Exit::Negative | Exit::OutOfSync => "failed",
+        })
     }
 
     pub fn usage(message: impl Display) -> Failure {
@@ -97,6 +152,9 @@ impl Failure {
     }
 
     pub fn print(&self) {
+        if self.is_quiet {
+            return;
+        }
         term::labelled("error", Colour::Red, &self.message);
         self.print_findings();
         if let Some(hint) = &self.hint {
@@ -123,6 +181,11 @@ impl From<StdoutError> for Failure {
 impl From<Problems> for Failure {
     fn from(problems: Problems) -> Failure {
         let message = bad_input(problems.errors.len());
-        Failure { findings: problems.errors, ..Failure::negative(message) }
+        let reason = match problems.class {
+            Class::Unreadable => Reason::Unreadable,
+            Class::Invalid => Reason::Invalid,
+            Class::TooLarge => Reason::TooLarge,
+        };
+        Failure { findings: problems.errors, ..Failure::answer(reason, message) }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use crate::failure::{Failure, cannot};
+use crate::failure::{Failure, Reason, cannot};
 
 /// The direct entries of a folder, in name order.
 struct Listing {
@@ -57,7 +57,7 @@ impl Walk {
                     folder.display(),
                     self.top.display()
                 );
-                return Err(Failure::negative(message));
+                return Err(Failure::answer(Reason::Unreadable, message));
             }
             if self.entered.insert(canonical) {
                 let Listing { files, folders } = list(&folder)?;
@@ -103,13 +103,16 @@ pub fn files(arguments: &[PathBuf], recursive: bool) -> Result<Vec<PathBuf>, Fai
         }
         if is_empty && skipped.is_empty() {
             let folder = argument.display();
-            return Err(Failure::negative(format!("{folder} holds no .yaml, .yml or .json file")));
+            return Err(Failure::answer(
+                Reason::Unreadable,
+                format!("{folder} holds no .yaml, .yml or .json file"),
+            ));
         }
     }
     if skipped.is_empty() {
         return Ok(paths);
     }
-    Err(Failure::negative("these subfolders hold files that would not be read")
+    Err(Failure::answer(Reason::Unreadable, "these subfolders hold files that would not be read")
         .details(skipped)
         .hint("pass -R to read them too, or name each file with -f"))
 }

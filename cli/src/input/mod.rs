@@ -9,13 +9,14 @@ use std::path::{Path, PathBuf};
 
 use chancery_api::client::{Client, Reply, Request};
 use chancery_api::snapshots::FileStart;
+use chancery_api::sync::SyncFile;
 use chancery_proto::{MAX_INPUT_BYTES, Source};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::folder::is_kustomization;
 use self::line_map::LineMap;
-use crate::failure::Failure;
+use crate::failure::{Failure, Reason};
 use crate::{term, values};
 
 /// The names of more files would make the URL too long.
@@ -39,7 +40,10 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>, Failure> {
     } else {
         std::fs::File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes))
     };
-    read.map_err(|error| Failure::io(format!("cannot read {}", display_name(path)), error))?;
+    read.map_err(|error| {
+        Failure::io(format!("cannot read {}", display_name(path)), error)
+            .because(Reason::Unreadable)
+    })?;
     if bytes.len() > MAX_INPUT_BYTES { Err(too_large(&display_name(path))) } else { Ok(bytes) }
 }
 
@@ -48,7 +52,10 @@ pub fn display_name(path: &Path) -> String {
 }
 
 fn too_large(what: &str) -> Failure {
-    Failure::negative(format!("{what} is larger than the limit of {} MiB", MAX_INPUT_BYTES >> 20))
+    Failure::answer(
+        Reason::TooLarge,
+        format!("{what} is larger than the limit of {} MiB", MAX_INPUT_BYTES >> 20),
+    )
 }
 
 impl Input {
@@ -61,7 +68,10 @@ impl Input {
         let fix = "to have it carried out, pipe `kustomize build` into `-f -`";
         for name in kustomizations.iter().map(|path| display_name(path)) {
             if paths.is_empty() {
-                return Err(Failure::negative(format!("{name} holds no configuration; {fix}")));
+                return Err(Failure::answer(
+                    Reason::Unreadable,
+                    format!("{name} holds no configuration; {fix}"),
+                ));
             }
             term::warn(&format!("{name}: skipped, so the files are read as they are; {fix}"));
         }
@@ -83,6 +93,13 @@ impl Input {
     pub fn sources(&self) -> Vec<Source<'_>> {
         let files = self.files.iter();
         files.map(|file| Source { name: Some(&file.name), bytes: &file.bytes }).collect()
+    }
+
+    pub fn named_files(&self) -> Result<Vec<SyncFile>, Failure> {
+        let named = |file: &File| {
+            Ok(SyncFile { name: file.name.clone(), content: file.text()?.into_owned() })
+        };
+        self.files.iter().map(named).collect()
     }
 
     /// Sends the files as one YAML stream. Line numbers in errors, and in the reply's `warnings`, are

@@ -20,7 +20,12 @@ pub fn show(page: &mut Page, diff: &Diff, proxies: usize) {
     page.line(&format!("{added} added, {changed} changed, {removed} removed; {proxies} affected"));
     if diff.draining_listeners.is_empty() {
         page.line("No listener will drain");
-    } else {
+    }
+    show_drains(page, diff);
+}
+
+pub fn show_drains(page: &mut Page, diff: &Diff) {
+    if !diff.draining_listeners.is_empty() {
         let names = diff.draining_listeners.join(", ");
         page.coloured_line(&format!("Listeners that will drain: {names}"), Colour::Yellow);
     }

@@ -2,6 +2,7 @@
 
 pub mod diff;
 pub mod table;
+pub mod verdict;
 
 use serde_json::Value;
 
@@ -52,9 +53,9 @@ impl Output {
         })
     }
 
-    /// With `-o json` or `-o yaml`, prints the value. Otherwise prints nothing.
+    /// With `-o json` or `-o yaml`, prints the value when the command ends. Otherwise prints nothing.
     pub fn report_as_data(self, value: &Value) -> Outcome {
-        self.report(value, |_| {})
+        self.report_pending(value, |_| {})
     }
 
     pub fn is_table(self) -> bool {

@@ -7,7 +7,7 @@ use chancery_api::client::{Client, Reply, Request, routes};
 use chancery_api::delivery::{Delivery, DeliveryParams, Rejection, Wait};
 use tokio::time::Instant;
 
-use crate::failure::{Exit, Failure, Outcome};
+use crate::failure::{Exit, Failure, Outcome, Reason};
 use crate::flags::wait::WaitFlags;
 use crate::term::{self, Progress, count};
 use crate::values::format_duration;
@@ -73,14 +73,17 @@ pub fn check(delivery: &Delivery, options: WaitFlags, print_success: bool) -> Ou
         |n: usize| format!("{n} of {}", count(synced + pending.len() + rejected.len(), "proxy"));
     if !rejected.is_empty() {
         let message = format!("the write is committed, but {} rejected it", of_all(rejected.len()));
-        return Err(Failure::negative(message)
+        return Err(Failure::answer(Reason::Rejected, message)
             .details(by_error(rejected))
             .details(unanswered(delivery)));
     }
     let timeout = format_duration(options.delivery_timeout());
     let unconfirmed = |what: &str, hint: &str| {
         let message = format!("the write is committed, but {what}");
-        Err(Failure::unreachable(message).details(unanswered(delivery)).hint(hint))
+        Err(Failure::unreachable(message)
+            .because(Reason::Timeout)
+            .details(unanswered(delivery))
+            .hint(hint))
     };
     if !pending.is_empty() {
         let what = format!("{} did not accept it within {timeout}", of_all(pending.len()));
@@ -103,7 +106,7 @@ pub fn check_min_proxies(delivery: &Delivery, options: WaitFlags, print_success:
             count(synced, "proxy")
         );
         let hint = "check the names against `chancery proxies`; --min-proxies 0 needs no proxy";
-        return Err(Failure::unreachable(message).hint(hint));
+        return Err(Failure::unreachable(message).because(Reason::TooFewProxies).hint(hint));
     }
     if print_success && synced > 0 {
         term::print_line(&format!("Accepted by {synced} of {}", count(synced, "proxy")))?;

@@ -11,7 +11,7 @@ use chancery_api::unknown::OrUnknown;
 use tokio::time::Instant;
 
 use super::delivery;
-use crate::failure::{Exit, Failure, Outcome};
+use crate::failure::{Exit, Failure, Outcome, Reason};
 use crate::flags::wait::WaitFlags;
 use crate::output::table::optional;
 use crate::term::{self, Progress};
@@ -42,7 +42,7 @@ pub async fn poll(
             let hint =
                 format!("`chancery history {}` shows whether it was undone", shell_quote(name));
             let message = "the rollout has ended, and another has begun";
-            return Err(Failure::negative(message).hint(hint));
+            return Err(Failure::answer(Reason::RolloutReplaced, message).hint(hint));
         }
         if !rollout.state.is_active() || is_late {
             return Ok(rollout);
@@ -59,7 +59,9 @@ pub fn check(rollout: &Rollout, print_success: bool) -> Outcome {
     let Rollout { version, state, reason, error, .. } = rollout;
     if state.is_active() {
         let message = format!("the rollout of version {version} is still {state}");
-        return Err(Failure::unreachable(message).details(waiting_for(rollout)));
+        return Err(Failure::unreachable(message)
+            .because(Reason::RollingOut)
+            .details(waiting_for(rollout)));
     }
     if let OrUnknown::Unknown(_) = state {
         let message = format!("the rollout of version {version} is {state}");
@@ -70,12 +72,19 @@ pub fn check(rollout: &Rollout, print_success: bool) -> Outcome {
         let message =
             format!("the rollout of version {version} was {state}: {}", optional(reason.as_ref()));
         let error = error.as_ref().map(|error| error.trim_end().to_owned());
-        return Err(Failure::negative(message).details(error));
+        return Err(Failure::answer(Reason::RolloutUndone, message).details(error));
     }
     if print_success {
         term::print_line(&format!("The rollout of version {version} is completed"))?;
     }
     Ok(Exit::Done)
+}
+
+/// The warning for a token that may not read a rollout.
+pub fn unreadable(name: &str) -> String {
+    format!(
+        "this token cannot read the rollout of {name}, so the wait ends when all proxies have the version"
+    )
 }
 
 /// The line that says why an active rollout is not moving on.
@@ -100,7 +109,7 @@ pub fn check_delivery(rollout: &Rollout, state: &Delivery, options: WaitFlags) -
 }
 
 /// Whether the rollout has completed, and its policy tolerates no proxy without the version.
-fn must_reach_all(rollout: &Rollout) -> bool {
+pub fn must_reach_all(rollout: &Rollout) -> bool {
     let tolerates_some =
         matches!(&rollout.policy, OrUnknown::Known(policy) if policy.tolerate > Share::default());
     rollout.state == RolloutState::Completed && !tolerates_some

@@ -100,6 +100,8 @@ fn classify(error: &ApiError) -> (u16, &'static str, &'static str) {
             Error::Guard(_) => (409, "guard", "Stopped by a guard"),
             Error::Rollout(_) => (409, "rollout", "A rollout stands in the way"),
             Error::InUse(_) => (409, "in-use", "It is in use"),
+            Error::Owned(_) => (409, "owned", "It belongs to another owner"),
+            Error::Undone(_) => (409, "rollout-undone", "A rollout has undone this"),
             Error::Upgrade(..) => (409, "upgrade-needed", "A member runs an earlier release"),
             Error::Frozen(_) => (409, "frozen", "Configuration is frozen"),
             Error::DescriptorsInUse { .. } => {

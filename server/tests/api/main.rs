@@ -25,4 +25,5 @@ mod rejections;
 mod rollouts;
 mod routes;
 mod snapshots;
+mod sync;
 mod types;

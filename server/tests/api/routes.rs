@@ -52,6 +52,8 @@ const ALLOWED: &str = "
     get    /v1/manifests/delivery                    rewa*
     get    /v1/manifests/{kind}/{namespace}/{name}   rewa*
     delete /v1/manifests/{kind}/{namespace}/{name}   ewa*
+    post   /v1/sync                                  wa
+    get    /v1/sync/delivery                         rwa
     get    /v1/descriptors                           rwa
     get    /v1/descriptors/{name}                    rwa
     put    /v1/descriptors/{name}                    wa*

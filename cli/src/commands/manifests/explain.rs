@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::offline;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Outcome, Reason};
 use crate::flags::api::{ApiFlags, StaleFlag};
 use crate::flags::input::InputFlags;
 use crate::flags::target::RoleFlags;
@@ -60,7 +60,7 @@ impl Explain {
             term::warn_all(&warnings);
             let request = chancery_manifests::Request { url, method, headers };
             let explained = chancery_manifests::explain(&objects, role, &request);
-            json!(explained.map_err(Failure::negative)?)
+            json!(explained.map_err(|why| Failure::answer(Reason::Invalid, why))?)
         };
         let lines = Explanation::deserialize(&reply).map(|explanation| explanation.lines());
         self.api.output.report(&reply, |page| match lines {

@@ -4,5 +4,5 @@ pub mod explain;
 pub mod get;
 mod names;
 pub mod offline;
-mod report;
+pub mod report;
 pub mod write;

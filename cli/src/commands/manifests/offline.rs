@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::envoy::{self, settings};
-use crate::failure::{Exit, Failure, Outcome};
+use crate::failure::{Exit, Failure, Outcome, Reason};
 use crate::flags::input::InputFlags;
 use crate::input::Input;
 use crate::output::Output;
@@ -26,7 +26,9 @@ pub fn read(input: &Input, flags: &InputFlags) -> Result<(Objects, Vec<String>),
     // Objects without a date are younger than those with one, as they would be in an apply.
     let now_ms = chancery_store::system_ms();
     let admitted = batch.objects.iter().map(|object| {
-        object.admit(None, now_ms).map_err(|why| Failure::negative(format!("{}: {why}", object.id)))
+        object
+            .admit(None, now_ms)
+            .map_err(|why| Failure::answer(Reason::Invalid, format!("{}: {why}", object.id)))
     });
     Ok((admitted.collect::<Result<_, _>>()?, batch.warnings))
 }
@@ -49,7 +51,7 @@ impl CompiledManifests {
         let compiled = Compiler::default().compile(&objects, &role.into_iter().cloned().collect());
         compiled.snapshots.keys().try_for_each(|role| {
             chancery_catalog::check_name("name", &role.to_string())
-                .map_err(|why| Failure::negative(format!("snapshot {role}: {why}")))
+                .map_err(|why| Failure::answer(Reason::Invalid, format!("snapshot {role}: {why}")))
         })?;
         let mut faults = Vec::new();
         for (id, status) in &compiled.statuses {
@@ -99,8 +101,13 @@ impl CompiledManifests {
         };
         let snapshots = count(self.compiled.snapshots.len(), "snapshot");
         let (objects, faults) = (count(objects, "object"), count(self.faults.len(), "fault"));
-        output.sentence(&report, &format!("{verdict}: {objects}, {snapshots}, {faults}"))?;
-        Ok(if is_valid { Exit::Done } else { Exit::Negative })
+        let sentence = format!("{verdict}: {objects}, {snapshots}, {faults}");
+        output.report_pending(&report, |page| page.line(&sentence))?;
+        if is_valid {
+            Ok(Exit::Done)
+        } else {
+            Err(Failure::answer(Reason::Faults, sentence).quiet())
+        }
     }
 
     /// One role's snapshot, or without a role a list of all.
@@ -115,8 +122,11 @@ impl CompiledManifests {
         let document = match role {
             None => json!({"snapshots": all}),
             Some(role) => json!(all.first().ok_or_else(|| {
-                Failure::negative(format!("no object gives {role} anything to serve"))
-                    .hint("without a role, `chancery render` shows all that there are")
+                Failure::answer(
+                    Reason::NotFound,
+                    format!("no object gives {role} anything to serve"),
+                )
+                .hint("without a role, `chancery render` shows all that there are")
             })?),
         };
         output.document(&document, |page| {

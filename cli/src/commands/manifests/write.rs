@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::names::{api_id, object_id, parse_kind};
 use super::report::{object_title, show_differences, show_summary, totals};
-use crate::failure::{Exit, Failure, Outcome};
+use crate::failure::{Failure, Outcome, Reason};
 use crate::flags::input::InputFlags;
 use crate::flags::wait::WaitFlags;
 use crate::flags::write::WriteFlags;
@@ -42,7 +42,11 @@ pub async fn delete_files(input: &Input, flags: &InputFlags, write: &WriteFlags)
     let reply = input.upload(&client, request, |written| &mut written.warnings).await?;
     let found_none = reply.counts.deleted == 0;
     let exit = finish(&client, write, reply).await?;
-    Ok(if found_none { Exit::Negative } else { exit })
+    if found_none {
+        Err(Failure::answer(Reason::NotFound, "none of the objects exists").quiet())
+    } else {
+        Ok(exit)
+    }
 }
 
 pub async fn delete(
@@ -70,7 +74,7 @@ pub async fn diff(
     let request = |body| routes::apply_manifests(&params, body);
     let reply = input.upload(client, request, |written| &mut written.warnings).await?;
     term::warn_all(&reply.warnings);
-    output.report(&reply.json, |page| show_differences(page, &reply))?;
+    output.report_pending(&reply.json, |page| show_differences(page, &reply))?;
     Ok(reply.changed)
 }
 
@@ -88,7 +92,7 @@ async fn finish(
     term::warn_all(&reply.warnings);
     let (output, is_table) = (write.api.output, write.api.output.is_table());
     let Some(options) = write.wait_options() else {
-        return output.report(&reply.json, |page| {
+        return output.report_pending(&reply.json, |page| {
             if write.dry_run {
                 show_differences(page, &reply);
                 page.line(&format!("{}; nothing was stored", totals(&reply.counts, "would be ")));
@@ -99,14 +103,14 @@ async fn finish(
     };
     // However the wait ends, the user must learn what was committed.
     if is_table || !reply.unaccepted.is_empty() {
-        output.report(&reply.json, |page| show_summary(page, &reply))?;
+        output.report_pending(&reply.json, |page| show_summary(page, &reply))?;
     }
     if !reply.unaccepted.is_empty() {
         let objects = reply.unaccepted.iter();
         let lines =
             objects.map(|object| format!("{}: {}", object_title(&object.id), object.reason));
         let message = "the write is committed, but these objects are not accepted";
-        return Err(Failure::negative(message).details(lines));
+        return Err(Failure::answer(Reason::NotAccepted, message).details(lines));
     }
     let rollouts = wait_for_rollouts(client, &reply.snapshots, options.timeout, is_table).await;
     let options = if rollouts.is_ok() { options } else { options.immediate() };
@@ -132,16 +136,14 @@ async fn wait_for_rollouts(
             let message =
                 format!("the objects are stored, but a rollout of {name} has undone them");
             let hint = "`apply --force` releases them again as they are";
-            return Err(Failure::negative(message).hint(hint));
+            return Err(Failure::answer(Reason::RolloutUndone, message).hint(hint));
         }
         if *staged != Some(true) {
             continue;
         }
         let left = timeout.map(|timeout| timeout.saturating_sub(started.elapsed()));
         match rollout::poll(client, name, Some(*version), left).await {
-            Err(failure) if failure.has_code("forbidden") => term::warn(&format!(
-                "this token cannot read the rollout of {name}, so the wait ends when all proxies have the version"
-            )),
+            Err(failure) if failure.has_code("forbidden") => term::warn(&rollout::unreadable(name)),
             ended => {
                 rollout::check(&ended?.body, print_success)
                     .map_err(|failure| failure.context(name))?;

@@ -7,7 +7,7 @@ use chancery_api::snapshots::{DiffParams, RejectedVersion, SnapshotWriteParams};
 
 use super::write;
 use crate::commands::manifests;
-use crate::failure::{Exit, Failure, Outcome};
+use crate::failure::{Exit, Failure, Outcome, Reason};
 use crate::flags::api::ApiFlags;
 use crate::flags::input::InputFlags;
 use crate::flags::target::SnapshotArg;
@@ -48,7 +48,7 @@ impl Diff {
             self.compare_files(&client).await?
         };
         if differs {
-            return Ok(Exit::Negative);
+            return Err(Failure::answer(Reason::Differs, "there are differences").quiet());
         }
         term::note("No differences");
         Ok(Exit::Done)
@@ -79,7 +79,7 @@ impl Diff {
         let request = |body| routes::put_snapshot(&name, &params, body);
         let reply = input.upload(client, request, |written| &mut written.warnings).await?;
         term::warn_all(&reply.warnings);
-        self.api.output.report(&reply.json, |page| write::show_diff(page, &reply))?;
+        self.api.output.report_pending(&reply.json, |page| write::show_diff(page, &reply))?;
         Ok(reply.changed)
     }
 
@@ -91,7 +91,7 @@ impl Diff {
         let params = DiffParams { from: self.from, to: self.to, stale: false, reveal: self.reveal };
         let reply = client.send(&routes::diff_versions(name, &params)).await?;
         let differs = !reply.diff.is_empty();
-        self.api.output.report(&reply.json, |page| {
+        self.api.output.report_pending(&reply.json, |page| {
             if !differs {
                 return;
             }

@@ -1,6 +1,7 @@
 //! The permission that each route requires. A route that is not listed requires an admin token.
 
 use axum::http::Method;
+use axum::http::request::Parts;
 use chancery_api::tokens::Role::{self, Admin, Endpoints, Read, Write};
 use chancery_catalog::Caller;
 
@@ -58,6 +59,9 @@ pub fn required(method: &Method, route: &str) -> Option<Permission> {
         (false, _) if is_manifests_route(route) => (&[Endpoints, Write, Admin], false),
         (true, _) if is_rollout => (READERS, false),
         (false, _) if is_rollout => (&[Write, Admin], false),
+        // The catalog checks the owner and each name against the token's limits.
+        (true, "/v1/sync/delivery") => (READERS, false),
+        (false, "/v1/sync") => (&[Write, Admin], false),
         (true, "/v1/cluster/hash") => (READERS, true),
         (false, "/v1/snapshots/{name}/endpoints/{service}") => (&[Endpoints, Write, Admin], false),
         (false, "/v1/endpoints/{service}") => (&[Endpoints, Write, Admin], true),
@@ -71,6 +75,16 @@ pub fn required(method: &Method, route: &str) -> Option<Permission> {
         _ => (&[Admin], true),
     };
     Some(Permission { roles, unlimited })
+}
+
+/// Whether the request is a dry run that a `read` token may ask for. The catalog commits nothing for such a token.
+pub fn is_plan(request: &Parts, route: &str) -> bool {
+    let can_plan = matches!(
+        (request.method.as_str(), route),
+        ("PUT", "/v1/snapshots/{name}") | ("POST", "/v1/manifests" | "/v1/sync")
+    );
+    can_plan
+        && request.uri.query().unwrap_or_default().split('&').any(|pair| pair == "dry_run=true")
 }
 
 pub fn is_rollout_route(route: &str) -> bool {
@@ -94,6 +108,7 @@ pub fn reads_from_peers(route: &str) -> bool {
             | "/v1/proxies"
             | "/v1/proxies/counts"
             | "/v1/snapshots/{name}/delivery"
+            | "/v1/sync/delivery"
     ) || is_manifests_route(route)
 }
 

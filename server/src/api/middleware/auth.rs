@@ -10,6 +10,7 @@ use axum::http::header::CACHE_CONTROL;
 use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::IntoResponse;
+use chancery_api::tokens::Role;
 use chancery_catalog::{Caller, Error};
 use serde::Deserialize;
 
@@ -94,7 +95,8 @@ async fn authorize(
     }
     let token = caller.name().unwrap_or_default();
     let refuse = |why: String| Err(ApiError::forbidden(format!("the token {token:?} {why}")));
-    if !permission.roles.contains(&caller.role()) {
+    let may_plan = caller.role() == Role::Read && permissions::is_plan(parts, route);
+    if !permission.roles.contains(&caller.role()) && !may_plan {
         let roles: Vec<_> = permission.roles.iter().map(ToString::to_string).collect();
         let (has, needs) = (caller.role(), roles.join(" or "));
         return refuse(format!("has the role {has}, and this needs {needs}"));

@@ -34,6 +34,11 @@ impl WaitOptions {
         let deadline = Instant::now() + wait.map_or(Duration::ZERO, |Wait(wait)| wait);
         WaitOptions { deadline, min_proxies: min_proxies.unwrap_or(1) }
     }
+
+    /// The same wait, for however few proxies.
+    pub fn for_any(self) -> WaitOptions {
+        WaitOptions { min_proxies: 0, ..self }
+    }
 }
 
 /// Whether a reply that holds the delivery should be serialised on a worker thread.

@@ -15,6 +15,7 @@ mod rollout_policies;
 mod rollouts;
 mod snapshots;
 mod status;
+mod sync;
 mod tokens;
 mod versions;
 
@@ -67,6 +68,8 @@ pub fn all() -> OpenApiRouter<App> {
         .routes(routes!(delivery::get_manifests_delivery))
         .routes(routes!(explain::explain_request))
         .routes(routes!(manifests::delete_manifests))
+        .routes(routes!(sync::sync))
+        .routes(routes!(sync::get_sync_delivery))
         .routes(routes!(descriptors::list_descriptors))
         .routes(routes!(descriptors::get_descriptors))
         .routes(routes!(descriptors::put_descriptors, descriptors::delete_descriptors))

@@ -8,6 +8,7 @@ use chancery_api::snapshots::{
     SnapshotDeleted, SnapshotList, SnapshotReadParams, SnapshotSummary, SnapshotWriteParams,
     SnapshotWritten,
 };
+use chancery_api::tokens::Role;
 use chancery_catalog::deleted::{self, Deletion};
 use chancery_catalog::freeze::Freeze;
 use chancery_catalog::manifests::SnapshotChange;
@@ -219,7 +220,8 @@ async fn write(app: App, edit: Edit, request: NamedWrite<SnapshotWriteParams>) -
         conditions,
         ..WriteOptions::default()
     };
-    let outcome = match edit {
+    let caller = options.conditions.caller.clone();
+    let mut outcome = match edit {
         Edit::Put => app.catalog.snapshots().put(&name, body, options).await?,
         Edit::Patch => app.catalog.snapshots().patch(&name, body, options).await?,
         Edit::Rollback => {
@@ -229,6 +231,9 @@ async fn write(app: App, edit: Edit, request: NamedWrite<SnapshotWriteParams>) -
         Edit::Undelete => app.catalog.deletions().undelete(&name, options).await?,
     };
     drop(permit);
+    if let (Some(users), Role::Read) = (&mut outcome.users, caller.role()) {
+        users.retain(|user| caller.scope().covers(&user.name));
+    }
     reply_to_write(app, name, params, format, outcome).await
 }
 
