@@ -216,6 +216,11 @@ impl Draft {
                 if old.layering().layer && matches!(options.rollout.stages, Some(Stages::In(_))) {
                     self.warnings.push(format!("{} is deleted at once, not in waves", old.label()));
                 }
+            } else if undone(view, name, &mark).is_some() {
+                // What was undone has left the files, so it no longer counts against them.
+                let mark = stored_json::encode(&owner.mark(old.hash()))?;
+                self.txn.conditions.extend(conditions(view, name));
+                self.txn.ops.push(layout::set_meta(ownership::mark_key(name), mark));
             }
             left.push(change);
         }

@@ -177,4 +177,8 @@ async fn one_layer_leads_and_what_was_undone_is_not_released_by_a_repeat() {
     sync(&api, "git", &files(2, 2)).expect_problem(409, "was undone").await;
     let mended = sync(&api, "git", &files(2, 3)).expect(200).await;
     assert_eq!(mended["rollouts"], json!([{"name": "base", "version": 4}]));
+
+    api.post("/v1/snapshots/base/rollout/abort", "").expect(200).await;
+    let reverted = sync(&api, "git", &[base(1), user("edge")]).expect(200).await;
+    assert_eq!((&reverted["changed"], &reverted["undone"]), (&json!(false), &json!([])));
 }
