@@ -25,6 +25,7 @@ pub mod proxies;
 pub mod rollouts;
 mod serde_util;
 pub mod snapshots;
+pub mod sync;
 pub mod tokens;
 pub mod unknown;
 pub mod watch;

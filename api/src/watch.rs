@@ -72,6 +72,9 @@ pub struct Change {
     pub action: String,
     /// The snapshot, layer, service, token or other thing that changed. Null for the freeze, and for several at once.
     pub name: Option<String>,
+    /// For a `sync`, whose `name` is the owner: the first 1000 snapshots, layers and manifests that it changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<String>,
     /// The snapshot or layer that it is, or belongs to.
     pub snapshot: Option<String>,
     /// The version that the change made.

@@ -10,7 +10,7 @@ use chancery_api::audit::{AuditEntry, Trail};
 use chancery_api::watch::Change;
 use chancery_store::{Key, Store, VersionInfo, View};
 
-use super::entry::{administers, is_freeze_action, is_within, to_entry};
+use super::entry::{administers, is_freeze_action, is_within, narrowed, to_entry};
 use crate::model::token::Scope;
 use crate::model::{Caller, Error, layout, snapshot};
 
@@ -51,14 +51,18 @@ pub async fn read(
     entries.sort_by_key(|entry| entry.revision);
 
     let inherited = LazyCell::new(|| Inherited::of(view, caller.scope()));
-    let is_visible = |entry: &AuditEntry| {
-        is_within(caller.scope(), entry)
-            || entry.snapshot.as_ref().is_some_and(|name| match &*entry.action {
-                "snapshot.delete" => inherited.revisions.contains(&entry.revision),
-                _ => snapshot::is_layer(view, name) && inherited.layers.contains(name),
-            })
+    let is_inherited = |entry: &AuditEntry, name: &String| match &*entry.action {
+        "snapshot.delete" | "sync" => inherited.revisions.contains(&entry.revision),
+        _ => snapshot::is_layer(view, name) && inherited.layers.contains(name),
     };
-    let changes = entries.into_iter().map(to_entry).filter(is_visible).map(to_change).collect();
+    let visible = |entry: AuditEntry| {
+        let about = entry.snapshot.as_ref().or(entry.changes.first().map(|change| &change.name));
+        let is_inherited =
+            caller.scope().is_limited() && about.is_some_and(|name| is_inherited(&entry, name));
+        let entry = narrowed(entry, caller.scope(), None);
+        (is_inherited || is_within(caller.scope(), &entry)).then(|| to_change(entry))
+    };
+    let changes = entries.into_iter().map(to_entry).filter_map(visible).collect();
     Ok(Some(Changes { changes, through }))
 }
 
@@ -109,6 +113,15 @@ impl Inherited {
 }
 
 fn to_change(entry: AuditEntry) -> Change {
-    let AuditEntry { revision, action, name, snapshot, version, time, .. } = entry;
-    Change { revision, action, name: name.or_else(|| snapshot.clone()), snapshot, version, time }
+    let AuditEntry { revision, action, name, snapshot, version, time, changes, .. } = entry;
+    let names = changes.into_iter().map(|change| change.name).collect();
+    Change {
+        revision,
+        action,
+        name: name.or_else(|| snapshot.clone()),
+        names,
+        snapshot,
+        version,
+        time,
+    }
 }

@@ -10,7 +10,7 @@ use chancery_api::audit::{AuditEntry, AuditParams, Trail};
 use chancery_store::{Op, View};
 
 pub use self::changes::Changes;
-use self::entry::{administers, is_freeze_action, is_within, to_entry};
+use self::entry::{administers, is_freeze_action, is_within, narrowed, to_entry};
 use crate::model::event::trail_key;
 pub use crate::model::event::{Action, Details, Event, KEPT};
 use crate::model::{Caller, Consistency, Error, Page};
@@ -63,6 +63,8 @@ impl Audit {
                 all.append(&mut entries);
             }
         }
+        let (covered, asked) = (scope.clone(), snapshot.clone());
+        let read = move |info| narrowed(to_entry(info), &covered, asked.as_deref());
         let is_wanted = move |entry: &AuditEntry| {
             is_within(&scope, entry)
                 && action.as_deref().is_none_or(|start| entry.action.starts_with(start))
@@ -75,7 +77,7 @@ impl Audit {
         let page = move || {
             all.retain(|entry| entry.revision < end);
             all.sort_by_key(|entry| Reverse(entry.revision));
-            Page::first(limit.0, all.into_iter().map(to_entry).filter(is_wanted))
+            Page::first(limit.0, all.into_iter().map(read).filter(is_wanted))
         };
         self.runner.blocking_read(page).await
     }

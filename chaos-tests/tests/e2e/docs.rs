@@ -154,6 +154,7 @@ pages! {
     task_move_in: "tasks/move-in.md", DEV_CLUSTER, 5;
     task_no_control_plane: "tasks/no-control-plane.md", DEV_CLUSTER, 4;
     task_roll_out: "tasks/roll-out.md", DEV_CLUSTER, 4;
+    task_sync: "tasks/sync.md", DEV_CLUSTER, 6;
     task_why_not_live: "tasks/why-not-live.md", DEV_CLUSTER, 3;
     cli_page: "cli.md", EMPTY_CLUSTER, 20;
     gateway_api_page: "gateway-api.md", EMPTY_CLUSTER, 2;

@@ -25,5 +25,6 @@ mod rejections;
 mod rollouts;
 mod routes;
 mod snapshots;
+mod sync;
 mod types;
 mod watch;
