@@ -22,6 +22,7 @@ pub mod policy;
 pub mod problem;
 pub mod proxies;
 pub mod rollouts;
+pub mod secrets;
 mod serde_util;
 pub mod snapshots;
 pub mod tokens;

@@ -14,6 +14,7 @@ use crate::model::Settings;
 use crate::rejections::Rejections;
 use crate::rollouts::{RolloutPolicies, Rollouts};
 use crate::scrubber::Scrubber;
+use crate::secrets::Secrets;
 use crate::snapshots::Snapshots;
 use crate::tokens::Tokens;
 use crate::transaction::Runner;
@@ -24,6 +25,7 @@ pub struct Catalog {
     runner: Arc<Runner>,
     manifests: Manifests,
     scrubber: Scrubber,
+    secrets: Secrets,
     usage: Arc<tokio::sync::Mutex<Usage>>,
 }
 
@@ -31,7 +33,8 @@ impl Catalog {
     pub fn new(store: Store, settings: Settings) -> Catalog {
         let runner = Arc::new(Runner::new(store, settings));
         let (manifests, scrubber) = (Manifests::new(runner.clone()), Scrubber::new(runner.clone()));
-        Catalog { runner, manifests, scrubber, usage: Arc::default() }
+        let secrets = Secrets::new(runner.clone());
+        Catalog { runner, manifests, scrubber, secrets, usage: Arc::default() }
     }
 
     pub fn audit(&self) -> Audit {
@@ -72,6 +75,10 @@ impl Catalog {
 
     pub fn scrubber(&self) -> &Scrubber {
         &self.scrubber
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.secrets
     }
 
     pub fn snapshots(&self) -> Snapshots {

@@ -27,6 +27,7 @@ mod model;
 pub mod rejections;
 pub mod rollouts;
 mod scrubber;
+pub mod secrets;
 pub mod snapshots;
 #[cfg(test)]
 mod tests;

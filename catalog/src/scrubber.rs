@@ -7,7 +7,7 @@ use chancery_proto::Secrets;
 use chancery_store::View;
 use parking_lot::Mutex;
 
-use crate::model::{Error, layout, rollouts, snapshot};
+use crate::model::{Error, layout, rollouts, secrets, snapshot};
 use crate::transaction::Runner;
 
 /// Finding the secrets means decoding a snapshot, and a client that waits for delivery asks every second.
@@ -62,6 +62,9 @@ impl Scrubber {
             .filter(|_| is_layer)
             .unwrap_or(&record)
             .revision;
+        let others = layout::records(view, layout::SECRETS, None).take_while(|_| is_layer);
+        let scopes = [snapshot, layout::SHARED].into_iter().chain(others.map(|(scope, _)| scope));
+        let revision = scopes.map(|scope| secrets::revision(view, scope)).fold(revision, u64::max);
         let is_it = |cached: &&(String, u64, _)| cached.0 == snapshot && cached.1 == revision;
         if let Some((.., secrets)) = self.recent.lock().iter().find(is_it) {
             return Some(Arc::clone(secrets));
@@ -73,8 +76,9 @@ impl Scrubber {
                 snapshot::all(view, None).filter(|(_, own)| layout::meta(own).link.is_some());
             names.extend(layered.chain(snapshot::stacks(view)).map(|(name, _)| name.to_owned()));
         }
-        let (mut served, mut seen) = (Vec::new(), HashSet::new());
+        let (mut served, mut seen) = (secrets::resources(view, layout::SHARED), HashSet::new());
         for name in &names {
+            served.extend(secrets::resources(view, name));
             let own = snapshot::existing(view, name)
                 .map(|own| layout::resources(own))
                 .unwrap_or_default();

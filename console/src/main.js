@@ -9,6 +9,7 @@ import { redraw, start } from "./core/live.js";
 import { current, href } from "./core/route.js";
 import { limits, mayRead, useToken, watchSession } from "./core/session.js";
 import { printable } from "./logic/format.js";
+import { certificates } from "./pages/certificates.js";
 import { login } from "./pages/login.js";
 import { manifest, manifests } from "./pages/manifests.js";
 import { overview } from "./pages/overview.js";
@@ -29,6 +30,7 @@ const SECTIONS = [
   { id: "proxies", title: "Proxies", view: proxies },
   { id: "rollouts", title: "Rollouts", view: rollouts },
   { id: "manifests", title: "Manifests", view: (_, rest) => (rest.length === 3 ? manifest(rest) : manifests()) },
+  { id: "certificates", title: "Certificates", view: certificates },
 ];
 
 const root = /** @type {HTMLElement} */ (document.getElementById("app"));

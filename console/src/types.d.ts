@@ -161,6 +161,20 @@ export interface Wave {
   traffic: { successes: number; errors: number } | null;
 }
 
+export interface SecretSummary {
+  name: string;
+  source: "shared" | "snapshot" | "version";
+  snapshot: string | null;
+  resource: string | null;
+  field: string | null;
+  type: string;
+  for: string[];
+  subject: string | null;
+  expires: string | null;
+  users: number;
+  used_by: string[];
+}
+
 export interface Rollout {
   name: string;
   state: "running" | "paused" | "completed" | "reverted" | "aborted";

@@ -237,3 +237,17 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "A rollout is far past its bake time; `chancery rollout status NAME` says what it waits for."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'chancery_served_certificate_expiry_seconds{instance="a",source="live"}', values: 1209900x11 31536000x9}
+      - {series: 'chancery_served_certificate_expiry_seconds{instance="b",source="live"}', values: 1209900x11 31536000x9}
+      - {series: 'chancery_served_certificate_expiry_seconds{instance="a",source="version"}', values: 31536000x20}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: ChanceryServedCertificateExpiring, exp_alerts: []}
+      - eval_time: 10m
+        alertname: ChanceryServedCertificateExpiring
+        exp_alerts:
+          - exp_labels: {source: live, severity: warning}
+            exp_annotations: {summary: "A certificate that proxies are served (live) expires within 14 days; `chancery secrets list` says which."}
+      - {eval_time: 15m, alertname: ChanceryServedCertificateExpiring, exp_alerts: []}

@@ -116,6 +116,12 @@ groups:
         annotations:
           summary: "A proxy's certificate expires within 14 days; `chancery proxies` says whose."
 
+      - alert: ChanceryServedCertificateExpiring
+        expr: min by (source) (chancery_served_certificate_expiry_seconds) - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "A certificate that proxies are served ({{ $labels.source }}) expires within 14 days; `chancery secrets list` says which."
+
       - alert: ChanceryCertificateFilesUnusable
         expr: chancery_tls_files_usable == 0
         for: 5m

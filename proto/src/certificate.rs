@@ -2,12 +2,15 @@
 
 use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
+use x509_parser::der_parser::der::parse_der;
 use x509_parser::prelude::X509Certificate;
 use x509_parser::public_key::PublicKey;
 use x509_parser::time::ASN1Time;
 
 use crate::message::format_timestamp;
+use crate::problem::printable;
 
+const BEGIN: &[u8] = b"-----BEGIN CERTIFICATE";
 /// An issuer's clock may be this far ahead of ours.
 const CLOCK_SKEW_SECONDS: i64 = 300;
 /// The first byte of a point that gives both its coordinates.
@@ -49,6 +52,65 @@ pub fn authorities_fault(bundle: &[u8], now_ms: u64) -> Option<String> {
         if certificates.len() == 1 { "the CA certificate" } else { "the last CA certificate" };
     (last.timestamp() < seconds(now_ms))
         .then(|| format!("{which} expired at {}", format_time(last)))
+}
+
+/// What a chain or a bundle of CAs within a resource is for, and how long it lasts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Certificate {
+    pub field: String,
+    pub is_authority: bool,
+    pub subject: String,
+    pub expires_ms: u64,
+}
+
+impl Certificate {
+    /// A chain ends with the first of its certificates to expire, and a bundle of CAs with the last.
+    pub(crate) fn of(field: String, pem: &[u8], is_authority: bool) -> Option<Certificate> {
+        let ders = certificates(pem);
+        let all: Vec<_> = ders.iter().filter_map(|der| parse(der)).collect();
+        let end = |certificate: &&X509Certificate<'_>| certificate.validity().not_after.timestamp();
+        let decisive =
+            if is_authority { all.iter().max_by_key(end) } else { all.iter().min_by_key(end) }?;
+        let subject =
+            printable(&if is_authority { decisive } else { &all[0] }.subject().to_string(), 256);
+        Some(Certificate {
+            field,
+            is_authority,
+            subject,
+            expires_ms: end(&decisive).max(0) as u64 * 1000,
+        })
+    }
+}
+
+/// Whether an encoded resource may hold a certificate, which is much quicker to tell than decoding it.
+pub fn holds_certificate(body: &[u8]) -> bool {
+    memchr::memmem::find(body, BEGIN).is_some()
+}
+
+/// Why this is not one or more certificates in PEM. The message quotes nothing from the input.
+pub(crate) fn pem_fault(pem: &[u8]) -> Option<String> {
+    let begun = memchr::memmem::find_iter(pem, BEGIN).count();
+    match certificates(pem).iter().take_while(|der| parse(der).is_some()).count() {
+        _ if begun == 0 => Some(
+            "holds no certificate in PEM, which starts with a line BEGIN CERTIFICATE".to_owned(),
+        ),
+        whole if whole < begun => Some(format!("certificate {} is damaged or cut off", whole + 1)),
+        _ => None,
+    }
+}
+
+/// The same for a private key without a password.
+pub(crate) fn key_pem_fault(pem: &[u8]) -> Option<String> {
+    let has = |text: &str| memchr::memmem::find(pem, text.as_bytes()).is_some();
+    let why = match PrivateKeyDer::from_pem_slice(pem) {
+        Ok(key) if parse_der(key.secret_der()).is_ok() => return None,
+        _ if has("ENCRYPTED") => {
+            "is encrypted; decrypt it with `openssl pkey`, or give its password in a Secret"
+        }
+        _ if has("PRIVATE KEY") => "is damaged or cut off",
+        _ => "holds no private key in PEM",
+    };
+    Some(why.to_owned())
 }
 
 /// Whether `key` belongs to another certificate. A private key holds a copy of its public key, and searching for that

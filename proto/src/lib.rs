@@ -36,11 +36,11 @@ mod text;
 mod wire;
 
 pub use assignment::empty_assignment;
-pub use certificate::{authorities_fault, certificate_fault};
+pub use certificate::{Certificate, authorities_fault, certificate_fault, holds_certificate};
 pub use diff::{Action, Change, Diff, FieldChange};
 pub use document::{
     Document, FILES_CLUSTER, Layering, LayeringPlaces, MAX_RESOURCES, Patch, Place, ResourcePatch,
-    Source, Update, Written, XDS_CLUSTER, matches_pattern,
+    SecretUse, Source, Update, Written, XDS_CLUSTER, matches_pattern,
 };
 pub use encoded::{
     Host, as_served, for_grpc, has_expiry, hosts, prefers_own_region, regions, with_region_first,

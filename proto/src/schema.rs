@@ -7,9 +7,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::Value as Json;
 
+use crate::certificate::Certificate;
 use crate::descriptor::{MessageType, Pool};
 use crate::diff::{Diff, diff};
-use crate::document::{Document, Patch, ResourcePatch, Source, Update, Written};
+use crate::document::{Document, Patch, ResourcePatch, SecretUse, Source, Update, Written};
 use crate::message::{decode, decode_resource, resource_to_json, to_canonical_json, undecodable};
 use crate::problem::{Class, Problems, Report, Subject, quote};
 use crate::read::Context;
@@ -66,7 +67,41 @@ impl Schema {
         files: &[Source<'_>],
         external_clusters: &[String],
     ) -> Result<Document, Problems> {
-        document::read_checked(&self.0, files, external_clusters)
+        self.read_checked_part(files, external_clusters, &|_| false)
+    }
+
+    /// [`Schema::read_checked`], where a reference that `is_elsewhere` is not missing.
+    pub fn read_checked_part(
+        &self,
+        files: &[Source<'_>],
+        external_clusters: &[String],
+        is_elsewhere: &dyn Fn(&Reference) -> bool,
+    ) -> Result<Document, Problems> {
+        document::read_checked(&self.0, files, external_clusters, is_elsewhere)
+    }
+
+    /// Reads one `Secret`, whose `"@type"` and `name` may be left out.
+    pub fn read_secret(&self, name: &str, body: &[u8]) -> Result<Document, Problems> {
+        document::read_secret(&self.0, name, body)
+    }
+
+    /// Checks that a secret is whole and that its PEM can be read. Returns its type, such as `tls_certificate`.
+    pub fn check_secret(&self, secret: &Resource) -> Result<String, Problems> {
+        document::check_secret(&self.0, secret)
+    }
+
+    /// Where a resource names secrets. If it came from `input`, the places have their file and line.
+    pub fn secret_uses(&self, user: &Resource, input: Option<&Document>) -> Vec<SecretUse> {
+        document::secret_uses(&self.0, user, input)
+    }
+
+    /// The chains and bundles of CAs that a resource's body holds inline.
+    pub fn certificates(&self, kind: Kind, name: &str, body: Bytes) -> Vec<Certificate> {
+        let (name, references, aliases) = (name.to_owned(), Vec::new(), Vec::new());
+        document::certificates(
+            &self.0,
+            &Resource { kind, name, body, ttl: None, references, aliases },
+        )
     }
 
     /// Reads a bootstrap or a `resources` list, with an optional top-level `remove: [{type, name}]`.

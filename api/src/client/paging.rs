@@ -26,6 +26,7 @@ paged! {
     manifests::ManifestList => "manifests",
     proxies::ProxyList => "proxies",
     rollouts::RolloutList => "rollouts",
+    crate::secrets::SecretList => "secrets",
     snapshots::DeletedSnapshotList => "snapshots",
     snapshots::SnapshotList => "snapshots",
     snapshots::VersionList => "versions",

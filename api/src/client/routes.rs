@@ -29,6 +29,7 @@ use crate::rollouts::{
     DefaultPolicy, NewPolicy, PolicyParams, Rollout, RolloutCommandParams, RolloutList,
     RolloutListParams,
 };
+use crate::secrets::{Secret, SecretList, SecretWriteParams, SecretWritten};
 use crate::snapshots::{
     DeletedSnapshotList, DiffParams, Rollback, Snapshot, SnapshotDeleteParams, SnapshotDeleted,
     SnapshotList, SnapshotReadParams, SnapshotWriteParams, SnapshotWritten, VersionDiff,
@@ -201,6 +202,38 @@ pub fn delete_endpoints(
 fn endpoints_path<'a>(snapshot: Option<&'a str>, service: Option<&'a str>) -> Vec<&'a str> {
     let owner = snapshot.into_iter().flat_map(|name| ["snapshots", name]);
     owner.chain(["endpoints"]).chain(service).collect()
+}
+
+// Live secrets. Without `snapshot`, they are the shared ones, and the list has everything.
+
+pub fn list_secrets(snapshot: Option<&str>, params: &ListParams) -> Request<SecretList> {
+    get(&secrets_path(snapshot, None), params)
+}
+
+pub fn get_secret(snapshot: Option<&str>, name: &str, params: &DocumentParams) -> Request<Secret> {
+    get(&secrets_path(snapshot, Some(name)), params)
+}
+
+pub fn put_secret(
+    snapshot: Option<&str>,
+    name: &str,
+    params: &SecretWriteParams,
+    secret: impl Into<Bytes>,
+) -> Request<SecretWritten> {
+    Request::new(Method::PUT, &secrets_path(snapshot, Some(name)), params).body(secret)
+}
+
+pub fn delete_secret(
+    snapshot: Option<&str>,
+    name: &str,
+    params: &SecretWriteParams,
+) -> Request<SecretWritten> {
+    Request::new(Method::DELETE, &secrets_path(snapshot, Some(name)), params)
+}
+
+fn secrets_path<'a>(snapshot: Option<&'a str>, name: Option<&'a str>) -> Vec<&'a str> {
+    let owner = snapshot.into_iter().flat_map(|name| ["snapshots", name]);
+    owner.chain(["secrets"]).chain(name).collect()
 }
 
 // Manifests

@@ -29,7 +29,7 @@ pub struct Deletions {
 }
 
 impl Deletions {
-    /// Deletes a snapshot with its history and its own live endpoints. A compiled one is not kept: its objects are.
+    /// Deletes a snapshot with its history and its own live endpoints and secrets. A compiled one is not kept: its objects are.
     pub async fn delete(
         &self,
         name: &str,

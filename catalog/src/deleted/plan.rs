@@ -1,14 +1,16 @@
 //! Deleting, undeleting and purging, as pure functions of a view.
 
-use chancery_store::{Condition, Key, NewVersion, Op, Put, Record, Txn, VersionInfo, View};
+use std::sync::Arc;
+
+use chancery_store::{Condition, Item, Key, NewVersion, Op, Put, Record, Txn, VersionInfo, View};
 
 use crate::layers;
 use crate::model::definition::Definition;
 use crate::model::feature::{self, Feature};
 use crate::model::layout::{self, DELETION, PARTS, UNDELETED_GROUP};
-use crate::model::{Error, Intent, Outcome, Subject, WriteOptions, redaction, snapshot};
+use crate::model::{Error, Intent, Outcome, Subject, WriteOptions, redaction, secrets, snapshot};
 use crate::transaction::{Plan, if_unchanged, require_feature};
-use crate::versions::{Planner, plan_removal};
+use crate::versions::{Planner, live_secrets, plan_removal};
 
 pub const KEPT_MS: u64 = 7 * 24 * 3600 * 1000;
 
@@ -133,9 +135,23 @@ pub fn undelete(planner: &Planner<'_>) -> Result<Plan, Error> {
     let key = layout::superseded_key(name);
     txn.ops.push(layout::edit_items(key, puts, Vec::new()));
 
+    let view = &with_kept_secrets(view, name, &mut txn);
+    let served = layout::resources(&snapshot::resolve(view, &Arc::new(record.clone())));
+    let mut uses = live_secrets::uses_of_version(schema, &served, None);
+    // Composing it again finds what is missing, but takes every name for one that the caller has had already.
+    uses.retain(|(_, it)| {
+        !snapshot::is_layered(record) || secrets::find(view, name, &it.name).is_some()
+    });
+    live_secrets::check(
+        view,
+        name,
+        options,
+        uses.iter().filter(|_| !layout::meta(record).is_layer),
+    )?;
     if snapshot::is_layered(record) {
-        return recompose(planner, txn, Definition::of(name, record)?);
+        return recompose(&Planner { view, ..*planner }, txn, Definition::of(name, record)?);
     }
+    live_secrets::hold(view, name, &mut txn);
 
     let diff = || redaction::diff(schema, &[], &layout::resources(record), options.reveal);
     let outcome = Outcome {
@@ -147,6 +163,36 @@ pub fn undelete(planner: &Planner<'_>) -> Result<Plan, Error> {
         ..Outcome::default()
     };
     Ok(Plan { txn, outcome })
+}
+
+/// The view with the snapshot's own secrets back. Those that have been written under its name since are newer, and
+/// `restoring` adds the others to them.
+fn with_kept_secrets(view: &View, name: &str, restoring: &mut Txn) -> View {
+    let (mut view, key) = (view.clone(), secrets::key(name));
+    let Some(mut all) = view.records.get(&kept_key(layout::SECRETS, name)).cloned() else {
+        return view;
+    };
+    if let Some(newer) = view.records.get(&key) {
+        let kept = layout::items(&all, secrets::GROUP)
+            .filter(|(name, _)| newer.item(secrets::GROUP, name).is_none());
+        let put = |(name, item): (&str, &Item)| Put {
+            group: secrets::GROUP.to_owned(),
+            name: name.to_owned(),
+            body: item.body.clone(),
+            meta: item.meta.clone(),
+        };
+        restoring.ops.push(layout::edit_items(key.clone(), kept.map(put).collect(), Vec::new()));
+        let newer = layout::items(newer, secrets::GROUP)
+            .map(|(name, item)| (Arc::<str>::from(name), item.clone()));
+        Arc::make_mut(&mut all)
+            .groups
+            .entry(secrets::GROUP.to_owned())
+            .or_default()
+            .items
+            .extend(newer);
+    }
+    view.records.insert(key, all);
+    view
 }
 
 /// Layers may have changed while it was deleted. So it is written again, on the view that `restoring` leads to.

@@ -138,6 +138,13 @@ impl Candidate {
                 found.extend(fails(Kind::Endpoints, service, item).map(|why| (subject(), why)));
             }
         }
+        for (snapshot, record) in layout::records(view, layout::SECRETS, None) {
+            for (secret, item) in layout::items(record, Kind::Secret.label()) {
+                let subject =
+                    || Subject::Secret { snapshot: snapshot.into(), secret: secret.into() };
+                found.extend(fails(Kind::Secret, secret, item).map(|why| (subject(), why)));
+            }
+        }
         found.truncate(MAX_USERS_NAMED);
         found
     }

@@ -8,8 +8,10 @@ use chancery_store::Record;
 
 use super::compose::{Composed, Composition};
 use super::stack::{Edit, Stack};
+use super::team;
 use crate::model::definition::Definition;
 use crate::model::{Intent, layout, rollouts, snapshot};
+use crate::versions::live_secrets::{self, Use, is_secret};
 use crate::versions::{self, Planner};
 
 pub struct Checker<'a> {
@@ -21,6 +23,9 @@ pub struct Checker<'a> {
     /// something which the stack lacks.
     exposed: Vec<Resource>,
     places: Document,
+    /// Where the exposed resources name a secret that the stack does not hold.
+    secret_uses: Vec<Use>,
+    team_secrets: Vec<(&'a Definition, &'a Resource, &'a Reference)>,
 }
 
 impl<'a> Checker<'a> {
@@ -32,6 +37,8 @@ impl<'a> Checker<'a> {
             is_sound: true,
             exposed: Vec::new(),
             places: Document::default(),
+            secret_uses: Vec::new(),
+            team_secrets: team::named_secrets(&stack.layers),
         };
         if stack.is_changed {
             let is_changed =
@@ -48,6 +55,8 @@ impl<'a> Checker<'a> {
                 .filter(is_exposed)
                 .map(|composed| composed.resource.clone())
                 .collect();
+            checker.secret_uses =
+                live_secrets::uses(schema, &checker.exposed, None, |name| stack.has_secret(name));
             checker.places = all.locate(schema, is_changed);
             let checked = schema.check_part(
                 &all.to_resources(),
@@ -69,6 +78,14 @@ impl<'a> Checker<'a> {
         is_written: bool,
     ) -> Result<(Edit, bool), Problems> {
         let (view, schema, stack) = (self.planner.view, self.planner.schema, self.stack);
+        let is_held = |secret: &Reference| {
+            stack.has_secret(&secret.name)
+                || definition
+                    .resources
+                    .iter()
+                    .any(|own| own.kind == secret.kind && own.name == secret.name)
+        };
+        team::check_secrets(view, &definition.name, &self.team_secrets, is_held)?;
         let linked = own.filter(|own| stack.name.is_some() && stack.is_linked(view, own));
         let inherits_change = |own: &Record| {
             stack.changed.iter().any(|name| own.item(name.kind.label(), &name.name).is_none())
@@ -131,22 +148,42 @@ impl<'a> Checker<'a> {
             return true;
         }
         let (mut resources, inherited) = (layout::resources(own), &self.stack.composition);
+        if !self.gets_live_secrets(&definition.name, own, &resources) {
+            return false;
+        }
         let is_served =
             |resource: &&Resource| own.item(resource.kind.label(), &resource.name).is_none();
         resources.extend(self.exposed.iter().filter(is_served).cloned());
         let external =
             [inherited.external_clusters(), definition.head.external_clusters.clone()].concat();
-        let is_inherited = |to: &Reference| inherited.resources.contains_key(to);
+        let is_inherited = |to: &Reference| is_secret(to) || inherited.resources.contains_key(to);
         self.planner
             .schema
             .check_part(&resources, &external, Some(&self.places), &is_inherited)
             .is_ok()
     }
 
+    /// `additions` are the resources of `own`.
+    fn gets_live_secrets(&self, name: &str, own: &Record, additions: &[Resource]) -> bool {
+        let Planner { view, schema, options, .. } = *self.planner;
+        let is_own = |kind: Kind, name: &str| own.item(kind.label(), name).is_some();
+        let is_held = |secret: &str| is_own(Kind::Secret, secret) || self.stack.has_secret(secret);
+        let inherited = self
+            .secret_uses
+            .iter()
+            .filter(|(user, it)| !is_own(user.kind, &user.name) && !is_held(&it.name));
+        let added = live_secrets::uses(schema, additions, None, is_held);
+        live_secrets::check(view, name, options, inherited.chain(&added)).is_ok()
+    }
+
     fn check(&self, name: &str, composition: &Composition) -> Result<(), Problems> {
-        let Planner { view, schema, .. } = *self.planner;
+        let Planner { view, schema, options, .. } = *self.planner;
         let (resources, external) = (composition.to_resources(), composition.external_clusters());
-        let check = |places: &Document| schema.check(&resources, &external, Some(places)).map(drop);
+        let check = |places: &Document| {
+            schema.check_part(&resources, &external, Some(places), &is_secret)?;
+            let uses = live_secrets::uses_of_version(schema, &resources, Some(places));
+            live_secrets::check(view, name, options, &uses).map(drop)
+        };
         let places =
             composition.locate(schema, |composed| !self.is_sound || !self.stack.has(composed));
         // Finding every resource's place is slow, and only an error needs it.

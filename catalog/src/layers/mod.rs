@@ -66,6 +66,15 @@ pub fn users_after(view: &View, layer: &str, revision: u64) -> Vec<SnapshotChang
     users(view, layer, None).filter_map(describe).collect()
 }
 
+/// The teams' layers within a `layers` list that name the secret.
+pub fn teams_naming(view: &View, list: &[String], secret: &str) -> Result<Vec<String>, Error> {
+    let mut user = Definition::default();
+    user.head.layering.layers = list.to_vec();
+    let layers = Library::new(view, &Changes::new()).expand(&user)?;
+    let named = team::named_secrets(&layers).into_iter().filter(|(.., to)| to.name == secret);
+    Ok(named.map(|(team, ..)| team.name.clone()).collect())
+}
+
 /// Who made each resource that the snapshot serves now.
 pub fn origins(view: &View, schema: &Schema, name: &str) -> Result<Vec<Origin>, Error> {
     let definition = Arc::new(Definition::of(name, snapshot::existing(view, name)?)?);

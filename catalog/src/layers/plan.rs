@@ -69,6 +69,7 @@ pub fn plan(planner: &Planner<'_>, changes: &Changes) -> Result<Planned, Error> 
     planned.txn.ops.extend(remove_unused_stacks(view, &stacks, &deleted));
     // Every write of a layer, or of a snapshot that has layers, changes this record. So one condition covers them all.
     planned.txn.conditions.push(if_unchanged(view, layout::layers_key()));
+    planned.txn.conditions.push(if_unchanged(view, crate::model::secrets::supply_key()));
     if !planned.txn.ops.is_empty() || changes.values().any(Option::is_none) {
         planned
             .txn

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use chancery_proto::{Problems, Reference, Resource, Schema, content_hash};
+use chancery_proto::{Kind, Problems, Reference, Resource, Schema, content_hash};
 use chancery_store::{Record, View};
 
 use super::compose::{self, Composed, Composition};
@@ -18,7 +18,7 @@ pub struct Stack {
     /// `None` for the snapshots that list no layers.
     pub name: Option<String>,
     pub record: Option<Arc<Record>>,
-    layers: Vec<Listed>,
+    pub layers: Vec<Listed>,
     /// The names of its layers, before the write and after it.
     pub concerns: BTreeSet<String>,
     pub composition: Composition,
@@ -95,6 +95,12 @@ impl Stack {
     pub fn has(&self, composed: &Composed) -> bool {
         let inherited = self.composition.resources.get(&composed.resource.reference());
         inherited.is_some_and(|inherited| std::ptr::eq(&**inherited, composed))
+    }
+
+    pub fn has_secret(&self, name: &str) -> bool {
+        self.composition
+            .resources
+            .contains_key(&Reference { kind: Kind::Secret, name: name.to_owned() })
     }
 
     /// Whether the snapshot builds on this stack already.

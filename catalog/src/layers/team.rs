@@ -2,10 +2,14 @@
 
 use std::collections::HashMap;
 
-use chancery_proto::{Kind, Problem, Resource, Schema, matches_pattern};
+use chancery_proto::reading::Report;
+use chancery_proto::{Kind, Problem, Problems, Reference, Resource, Schema, matches_pattern};
+use chancery_store::View;
 use serde_json::Value;
 
+use super::expand::Listed;
 use crate::model::definition::Definition;
+use crate::model::secrets;
 
 const WHY: &str =
     "a layer that a pattern matches can only add clusters, their endpoints and virtual hosts";
@@ -53,13 +57,42 @@ fn fault(schema: &Schema, team: &Definition, resource: &Resource) -> Option<Stri
         }
         _ => return Some(WHY.to_owned()),
     }
-    if let Some(secret) = resource.references.iter().find(|to| to.kind == Kind::Secret) {
-        return Some(format!("secret {:?} is not this layer's to use", secret.name));
-    }
     let field = host_access(&json)?;
     Some(format!(
         "{field} could expose the proxy's keys, so a layer that a pattern matches may not have it"
     ))
+}
+
+/// Each secret that a team's layer names, with the layer and the resource.
+pub fn named_secrets(layers: &[Listed]) -> Vec<(&Definition, &Resource, &Reference)> {
+    let teams = layers.iter().filter(|layer| layer.is_team).map(|layer| &*layer.definition);
+    let users = teams.flat_map(|team| team.resources.iter().map(move |user| (team, user)));
+    let named =
+        users.flat_map(|(team, user)| user.references.iter().map(move |to| (team, user, to)));
+    named.filter(|(.., to)| to.kind == Kind::Secret).collect()
+}
+
+/// A team may use only a shared secret that is for it, so nothing of the snapshot's own may stand in front of that.
+pub fn check_secrets(
+    view: &View,
+    snapshot: &str,
+    named: &[(&Definition, &Resource, &Reference)],
+    is_held: impl Fn(&Reference) -> bool,
+) -> Result<(), Problems> {
+    let mut report = Report::default();
+    for (team, user, secret) in named {
+        let live = secrets::find(view, snapshot, &secret.name).filter(|_| !is_held(secret));
+        if !live.is_some_and(|live| live.is_shared && live.meta.covers_team(&team.name)) {
+            let why = "that takes a shared secret whose --for covers the layer and the snapshot, and no other of its name";
+            report.error(|| {
+                team.problem(
+                    user,
+                    &format!("secret {:?} is not this layer's to use: {why}", secret.name),
+                )
+            });
+        }
+    }
+    report.finish().map(drop)
 }
 
 fn host_access(json: &Value) -> Option<&str> {
@@ -68,6 +101,13 @@ fn host_access(json: &Value) -> Option<&str> {
         Value::Object(fields) => fields.iter().find_map(|(key, value)| match key.as_str() {
             key if HOST_ACCESS.contains(&key) => Some(key),
             key if TRUST_ONLY.contains(&key) => None,
+            // Only the names that go over ADS are references, which `check_secrets` can see.
+            "sds_config" if value.get("ads").or(value.get("self")).is_none() => {
+                Some("an sds_config other than ads")
+            }
+            "@type" if value.as_str().is_some_and(|url| url.contains(".on_demand_secret.")) => {
+                Some("on_demand_secret")
+            }
             _ => host_access(value),
         }),
         Value::String(text) => text.contains("%ENVIRONMENT(").then_some("%ENVIRONMENT%"),

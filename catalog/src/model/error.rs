@@ -148,6 +148,10 @@ pub enum Subject {
         snapshot: String,
         service: String,
     },
+    Secret {
+        snapshot: String,
+        secret: String,
+    },
     Deleted(String),
     Rollout(String),
     RolloutPolicy(String),
@@ -175,6 +179,12 @@ impl fmt::Display for Subject {
             }
             Subject::Service { snapshot, service } => {
                 write!(f, "the live assignment {service:?} of snapshot {snapshot:?}")
+            }
+            Subject::Secret { snapshot, secret } if snapshot == SHARED => {
+                write!(f, "the shared secret {secret:?}")
+            }
+            Subject::Secret { snapshot, secret } => {
+                write!(f, "the live secret {secret:?} of snapshot {snapshot:?}")
             }
             Subject::Deleted(name) => write!(f, "a deleted snapshot {name:?}"),
             Subject::Rollout(name) => write!(f, "a rollout of snapshot {name:?}"),

@@ -39,6 +39,8 @@ pub enum Action {
     EndpointsPut,
     EndpointsPatch,
     EndpointsDelete,
+    SecretPut,
+    SecretDelete,
     DescriptorsPut,
     DescriptorsDelete,
     ManifestsApply,
@@ -83,8 +85,8 @@ impl Action {
         match self {
             SnapshotRollback | RolloutPause | RolloutAbort | RolloutRevert | TokenRevoke
             | Freeze | Thaw => Urgency::Vital,
-            EndpointsPut | EndpointsPatch | WorkloadsApply | TokenCreate | RolloutResume
-            | RolloutPromote | RolloutWave | RolloutComplete => Urgency::Urgent,
+            EndpointsPut | EndpointsPatch | SecretPut | WorkloadsApply | TokenCreate
+            | RolloutResume | RolloutPromote | RolloutWave | RolloutComplete => Urgency::Urgent,
             _ => Urgency::Ordinary,
         }
     }
@@ -109,6 +111,8 @@ impl Action {
             Action::EndpointsPut => (Trail::Endpoints, "endpoints.put"),
             Action::EndpointsPatch => (Trail::Endpoints, "endpoints.patch"),
             Action::EndpointsDelete => (Trail::Endpoints, "endpoints.delete"),
+            Action::SecretPut => (Trail::Configuration, "secret.put"),
+            Action::SecretDelete => (Trail::Configuration, "secret.delete"),
             Action::DescriptorsPut => (Trail::Configuration, "descriptors.put"),
             Action::DescriptorsDelete => (Trail::Configuration, "descriptors.delete"),
             Action::ManifestsApply => (Trail::Configuration, "manifests.apply"),
@@ -163,7 +167,8 @@ impl Event {
             | Subject::Rollout(snapshot)
             | Subject::RolloutPolicy(snapshot)
             | Subject::Version { snapshot, .. } => (Some(snapshot), None),
-            Subject::Service { snapshot, service } => {
+            Subject::Service { snapshot, service }
+            | Subject::Secret { snapshot, secret: service } => {
                 (Some(snapshot).filter(|scope| scope != SHARED), Some(service))
             }
             Subject::Descriptors(name) | Subject::Token(name) | Subject::Object(name) => {

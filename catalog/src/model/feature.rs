@@ -9,6 +9,7 @@ use chancery_store::View;
 pub enum Feature {
     EndpointsObjects,
     Recompiling,
+    LiveSecrets,
     Undelete,
     RejectedVersions,
     WavesOfProcesses,
@@ -26,6 +27,7 @@ impl Feature {
             Feature::EndpointsObjects => (2, "storing the kind Endpoints"),
             Feature::Recompiling => (2, "compiling the stored manifests again"),
             Feature::Layers => (2, "composing snapshots from layers and patches"),
+            Feature::LiveSecrets => (2, "storing a live secret"),
             Feature::Undelete => (2, "undeleting a snapshot"),
             Feature::RejectedVersions => (2, "marking rejected versions"),
             Feature::WavesOfProcesses => (2, "telling apart in a wave the proxies of one id"),

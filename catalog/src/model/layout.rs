@@ -6,6 +6,8 @@
 //! | the same, of a layer or with layers or patches | yes | also [`SOURCE_GROUP`] and [`WRITTEN_GROUP`]; see `model::snapshot` | as above |
 //! | `layers`, empty | no | none | see [`layers_key`] |
 //! | `endpoints`, snapshot name or [`SHARED`] | no | group [`ENDPOINTS_GROUP`], an item for each service | none |
+//! | `secrets`, snapshot name or [`SHARED`] | no | group `secret`, an item for each live secret | see `model::secrets` |
+//! | `secret-supply` and `secret-use`, empty | no | none | see `model::secrets` |
 //! | `past`, snapshot name | no | superseded resources by kind label, and [`DRAIN_GROUP`] | [`SupersededMeta`], [`DrainMeta`] |
 //! | `rollout` and `rollout-policy`, snapshot name | no | see `model::rollouts` | the state, or the policy, as JSON |
 //! | `rejections`, snapshot name | no | an item for each version that a proxy rejected, with JSON | none |
@@ -33,6 +35,7 @@ use prost::Message;
 
 pub const SNAPSHOT: &str = "snapshot";
 pub const ENDPOINTS: &str = "endpoints";
+pub const SECRETS: &str = "secrets";
 pub const SUPERSEDED: &str = "past";
 pub const DESCRIPTORS: &str = "descriptors";
 pub const DESCRIPTOR_USE: &str = "descriptor-use";
@@ -46,9 +49,10 @@ pub const REJECTIONS: &str = "rejections";
 pub const DELETION: &str = "deletion";
 
 /// The kinds of the records that make up a snapshot.
-pub const PARTS: [&str; 6] = [SNAPSHOT, SUPERSEDED, ENDPOINTS, ROLLOUT, ROLLOUT_POLICY, REJECTIONS];
+pub const PARTS: [&str; 7] =
+    [SNAPSHOT, SUPERSEDED, ENDPOINTS, SECRETS, ROLLOUT, ROLLOUT_POLICY, REJECTIONS];
 
-/// The name of the `endpoints` record that all snapshots share.
+/// The name of the `endpoints` and `secrets` records that snapshots share.
 pub const SHARED: &str = "";
 
 pub const ENDPOINTS_GROUP: &str = "endpoints";

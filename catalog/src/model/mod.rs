@@ -18,6 +18,7 @@ pub mod rejections;
 mod request;
 pub mod rollout_state;
 pub mod rollouts;
+pub mod secrets;
 mod settings;
 pub mod snapshot;
 pub mod stored_json;

@@ -8,6 +8,7 @@ use chancery_store::{Op, Put, View};
 use crate::model::feature::{self, Feature};
 use crate::model::rejections::{self, GROUP};
 pub use crate::model::rejections::{Mark, current, fallback, mark};
+use crate::model::secrets;
 use crate::model::{Error, Subject, layout, snapshot};
 use crate::transaction::{Runner, if_unchanged};
 
@@ -40,8 +41,11 @@ impl Rejections {
         }
         let record = snapshot::record_at(&self.runner.store, &view, snapshot, version).await?;
         let (runner, seen) = (self.runner.clone(), view.clone());
+        let live =
+            [snapshot, layout::SHARED].map(|scope| secrets::resources(&view, scope)).concat();
         let scrub = move || {
-            let secrets = runner.schema(&seen).secrets(&layout::resources(&record));
+            let secrets =
+                runner.schema(&seen).secrets(&[layout::resources(&record), live].concat());
             let mut message = secrets.scrub(&new.message);
             message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
             Mark { message, ..new }

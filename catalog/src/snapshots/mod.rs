@@ -19,7 +19,7 @@ use crate::model::{
     Consistency, Error, Outcome, Page, WriteOptions, layout, names, redaction, snapshot,
 };
 use crate::transaction::{Input, Lane, Runner, Write, memory};
-use crate::versions::run_planner;
+use crate::versions::{live_secrets, run_planner};
 
 /// Writes and reads snapshots and their history.
 pub struct Snapshots {
@@ -37,7 +37,11 @@ impl Snapshots {
         let write = self.begin(name, Action::SnapshotPut, "put", &body, &options).await?;
         let external = options.external_clusters.clone();
         let input = Input::new(body.clone(), Lane::Configuration, move |schema, bytes| {
-            schema.read_checked(&[Source { name: None, bytes }], &external)
+            schema.read_checked_part(
+                &[Source { name: None, bytes }],
+                &external,
+                &live_secrets::is_secret,
+            )
         });
         let plan = |view, document: Arc<Document>| {
             run_planner(&self.runner, view, name, &options, move |planner| {

@@ -41,7 +41,7 @@ pub struct Write<'a> {
 
 fn lane(subject: &Subject) -> Lane {
     match subject {
-        Subject::Service { .. } | Subject::Workloads => Lane::Endpoints,
+        Subject::Service { .. } | Subject::Secret { .. } | Subject::Workloads => Lane::Endpoints,
         _ => Lane::Configuration,
     }
 }

@@ -6,6 +6,7 @@ mod checks;
 mod in_place;
 mod items;
 mod lifted;
+pub mod live_secrets;
 mod planner;
 pub mod staging;
 pub mod superseded;

@@ -9,7 +9,7 @@ use chancery_store::{Key, NewVersion, Op, Record, Txn, VersionInfo, View};
 use super::checks::{self, bounded};
 use super::items::{self, Stored};
 use super::staging::{self, Draft, SharedRollout, Staging};
-use super::{in_place, superseded};
+use super::{in_place, live_secrets, superseded};
 use crate::model::{
     Conditions, Error, Intent, Outcome, Settings, Subject, WriteOptions, layout, names, redaction,
     rejections, rollouts, snapshot,
@@ -32,13 +32,31 @@ pub struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// `document` has been checked as a whole already.
+    /// `document` has been checked as a whole already, but for the secrets that it names.
     pub fn put(&self, document: &Document) -> Result<Plan, Error> {
         self.check_conditions()?;
         let external = self.external_clusters(document.external_clusters.clone())?;
         let (resources, mut warnings) = self.with_secrets(document)?;
         warnings.extend(self.check_certificates(&resources, document)?);
-        self.version(&resources, external, warnings, &self.options.message)
+        self.with_live_secrets(&resources, Some(document), external, warnings)
+    }
+
+    /// Plans the version if live secrets supply the names that it lacks.
+    fn with_live_secrets(
+        &self,
+        resources: &[Resource],
+        written: Option<&Document>,
+        external_clusters: Vec<String>,
+        mut warnings: Vec<String>,
+    ) -> Result<Plan, Error> {
+        let Planner { view, schema, name, options, .. } = *self;
+        let uses = live_secrets::uses_of_version(schema, resources, written);
+        warnings.extend(live_secrets::check(view, name, options, &uses)?);
+        let mut plan = self.version(resources, external_clusters, warnings, &options.message)?;
+        if !uses.is_empty() {
+            live_secrets::hold(view, name, &mut plan.txn);
+        }
+        Ok(plan)
     }
 
     /// The document's resources with the current version's secrets in place of placeholders, and its warnings.
@@ -63,21 +81,21 @@ impl Planner<'_> {
         let declared =
             [layout::external_clusters(current), patch.put.external_clusters.clone()].concat();
         let external = self.external_clusters(declared)?;
-        warnings.extend(self.schema.check(&resources, &external, Some(&patch.put))?);
+        warnings.extend(self.schema.check_part(
+            &resources,
+            &external,
+            Some(&patch.put),
+            &live_secrets::is_secret,
+        )?);
         warnings.extend(self.check_certificates(&resources, &patch.put)?);
-        self.version(&resources, external, warnings, &self.options.message)
+        self.with_live_secrets(&resources, Some(&patch.put), external, warnings)
     }
 
     /// Makes the content of `target`, an earlier version of this snapshot, the next version.
     pub fn rollback(&self, target: &Record) -> Result<Plan, Error> {
         let resources = layout::resources(target);
         let external = self.external_clusters(layout::external_clusters(target))?;
-        self.version(
-            &resources,
-            external,
-            self.certificate_warnings(&resources),
-            &self.options.message,
-        )
+        self.with_live_secrets(&resources, None, external, self.certificate_warnings(&resources))
     }
 
     /// A descriptor set that an old version needs may have been removed since.

@@ -159,6 +159,7 @@ pages! {
     operations_page: "operations.md", EMPTY_CLUSTER, 4;
     regions_page: "regions.md", EMPTY_CLUSTER, 2;
     rollouts_page: "rollouts.md", EMPTY_CLUSTER, 5;
+    secrets_page: "secrets.md", EMPTY_CLUSTER, 4;
     security_page: "security.md", EMPTY_CLUSTER, 2;
 }
 

@@ -53,6 +53,7 @@ mod reconnect;
 mod regions;
 mod rejection;
 mod rollouts;
+mod secrets;
 mod status;
 mod tls;
 mod traffic;

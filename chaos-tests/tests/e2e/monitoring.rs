@@ -76,6 +76,9 @@ async fn prometheus_has_data_for_every_panel_and_rule() {
         .rest()
         .apply("web", resources([rds_listener(port), routes(0), eds_cluster("app")]))
         .await;
+    let certificate = chancery_chaos_tests::Certificate::new("web");
+    let secret = chancery_chaos_tests::config::certificate_secret("tls", &certificate);
+    cluster.rest().put("/v1/snapshots/web/secrets/tls", secret).await.ok();
     let _envoy = Envoy::start(
         Flavor { mode: Mode::Delta, release: Release::Newest },
         "web",

@@ -14,6 +14,7 @@ mod manual;
 mod offline;
 mod proxies;
 mod rollout;
+mod secrets;
 mod serve;
 mod snapshots;
 mod tokens;
@@ -47,12 +48,14 @@ pub enum Command {
     Rollback(snapshots::rollback::Rollback),
     /// Watch and steer versions that go out in waves, and set default waves
     Rollout(ApiCommand<rollout::Action>),
-    /// Delete a snapshot with its history and its live endpoints; `delete KIND NAME` and `delete -f` delete manifests
+    /// Delete a snapshot with its history and its live endpoints and secrets; `delete KIND NAME` and `delete -f` delete manifests
     Delete(snapshots::delete::Delete),
     /// Bring back a snapshot that was deleted in the last week, or list those
     Undelete(snapshots::rollback::Undelete),
     /// Manage live endpoints, which change without making versions
     Endpoints(endpoints::Endpoints),
+    /// Manage live secrets, which rotate without making versions, and list when each served certificate expires
+    Secrets(secrets::Secrets),
     /// Manage protobuf descriptor sets for extensions that are not built in
     Descriptors(ApiCommand<descriptors::Action>),
     /// Show connected proxies and whether they have accepted their configuration
@@ -105,6 +108,7 @@ impl Command {
             Command::Delete(delete) => block_on(delete.run()),
             Command::Undelete(undelete) => block_on(undelete.run()),
             Command::Endpoints(endpoints) => block_on(endpoints.run()),
+            Command::Secrets(secrets) => block_on(secrets.run()),
             Command::Descriptors(command) => block_on(descriptors::run(command)),
             Command::Proxies(proxies) => block_on(proxies.run()),
             Command::Freeze(freeze) => block_on(freeze.run()),

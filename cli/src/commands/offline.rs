@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use chancery_manifests::ProxyRole;
-use chancery_proto::{Document, Schema};
+use chancery_proto::{Document, Kind, Reference, Schema, canonical_name};
 use chancery_store::system_ms;
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -27,6 +27,9 @@ struct FileFlags {
     /// A cluster that the proxies' own bootstrap defines, so that naming it is no error
     #[arg(long, value_name = "NAME")]
     external_cluster: Vec<String>,
+    /// A name that a live secret supplies, so that using it is no error
+    #[arg(long, value_name = "NAME")]
+    live_secret: Vec<String>,
     /// A binary FileDescriptorSet with types that are not built in
     #[arg(long, value_name = "FILE")]
     descriptors: Vec<PathBuf>,
@@ -88,7 +91,12 @@ impl FileFlags {
         } else {
             Schema::with_descriptors(sets.iter().map(Vec::as_slice))?
         };
-        let mut document = schema.read_checked(&input.sources(), &self.external_cluster)?;
+        let is_live = |to: &Reference| {
+            to.kind == Kind::Secret
+                && self.live_secret.iter().any(|name| canonical_name(name) == to.name)
+        };
+        let mut document =
+            schema.read_checked_part(&input.sources(), &self.external_cluster, &is_live)?;
         if document.layering.is_used() {
             return Err(Failure::usage("a file with layers or patches is checked where its layers are")
                 .hint("use `chancery apply --dry-run` or `chancery sync --dry-run`, and `chancery get --resolved` to print it"));

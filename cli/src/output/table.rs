@@ -63,7 +63,7 @@ pub fn labelled_table<const N: usize>(page: &mut Page, rows: Vec<[(&str, String)
 fn state_colour(state: &str) -> Option<Colour> {
     match state {
         "synced" | "leader" | "passed" | "completed" => Some(Colour::Green),
-        "pending" | "waiting" => Some(Colour::Yellow),
+        "pending" | "waiting" | "expiring" => Some(Colour::Yellow),
         "rejected" | "failed" | "reverted" | "unreachable" | "full" | "expired" => {
             Some(Colour::Red)
         }

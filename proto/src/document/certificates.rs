@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use super::envoy::inline_data;
 use super::locate::problem_at_name;
 use super::types::Document;
-use crate::certificate::{authorities_fault, certificate_fault};
+use crate::certificate::{Certificate, authorities_fault, certificate_fault, holds_certificate};
 use crate::descriptor::Pool;
 use crate::message::{Path, decode_resource};
 use crate::problem::{Problems, Report};
@@ -48,10 +48,18 @@ pub(crate) fn check_certificates(
     report.finish()
 }
 
+pub(crate) fn certificates(pool: &Pool, resource: &Resource) -> Vec<Certificate> {
+    let describe = |(field, inline)| match inline {
+        Inline::Chain { chain, .. } => Certificate::of(field, &chain, false),
+        Inline::Authorities(bundle) => Certificate::of(field, &bundle, true),
+    };
+    inline_certificates(pool, resource).into_iter().filter_map(describe).collect()
+}
+
 /// The certificates that a resource holds inline, each with the path of its field.
 fn inline_certificates(pool: &Pool, resource: &Resource) -> Vec<(String, Inline)> {
     let mut found = Vec::new();
-    let has_pem = memchr::memmem::find(&resource.body, b"-----BEGIN CERTIFICATE").is_some();
+    let has_pem = holds_certificate(&resource.body);
     let Some(Ok(message)) = has_pem.then(|| decode_resource(pool, resource)) else { return found };
     message.walk(&mut Path::default(), &mut |message, path| {
         let inline = |field| inline_data(message, field).map(<[u8]>::to_vec);

@@ -93,6 +93,7 @@ fn missing_references(
                 }
                 let fix = hints.get(target).and_then(Option::as_deref).unwrap_or(match target.kind {
                     Kind::Cluster => "; add it, or declare it with --external-cluster or external_clusters if it is in the proxies' bootstrap",
+                    Kind::Secret => "; add it, or declare it with --live-secret if a live secret supplies it",
                     _ => "; add it, or remove what refers to it",
                 });
                 subject.problem(field, *line, &(missing() + fix))
@@ -130,7 +131,7 @@ pub(crate) fn locate(
 }
 
 /// Where a stored resource uses its references. A reference whose field cannot be found is listed without one.
-fn stored_usages(pool: &Pool, resource: &Resource) -> Vec<Usage> {
+pub(super) fn stored_usages(pool: &Pool, resource: &Resource) -> Vec<Usage> {
     let message = decode_known_fields(pool, pool.of_kind(resource.kind), &resource.body);
     let mut usages = message
         .map(|message| references::find(resource.kind, &message, "", MAX_USAGE_BYTES).usages.list)

@@ -37,6 +37,7 @@ pub(crate) fn read_checked(
     pool: &Pool,
     files: &[Source<'_>],
     external_clusters: &[String],
+    is_elsewhere: &dyn Fn(&Reference) -> bool,
 ) -> Result<Document, Problems> {
     let mut loader = Loader::load(pool, files, false);
     let Builder { document, report, is_complete, .. } = &mut loader.builder;
@@ -49,7 +50,8 @@ pub(crate) fn read_checked(
     let is_layer = document.layering.layer;
     if *is_complete && (is_layer || !document.layering.is_used()) {
         let Document { resources, external_clusters, .. } = &*document;
-        check_snapshot(pool, resources, external_clusters, Some(document), &|_| is_layer, report);
+        let is_elsewhere = |to: &Reference| is_layer || is_elsewhere(to);
+        check_snapshot(pool, resources, external_clusters, Some(document), &is_elsewhere, report);
     }
     Ok(loader.finish()?.put)
 }

@@ -30,6 +30,7 @@ const FILES: &[(&str, &str)] = files![
     "logic/diff.js" "logic/format.js" "logic/graph.js" "logic/histogram.js" "logic/resources.js"
     "logic/yaml.js"
     "pages/login.js" "pages/manifests.js" "pages/overview.js" "pages/proxies.js" "pages/rollouts.js"
+    "pages/certificates.js"
     "pages/snapshot.js" "pages/snapshots.js"
     "parts/actions.js" "parts/comparison.js" "parts/cursor.js" "parts/dialog.js" "parts/latency.js"
     "parts/map.js" "parts/members.js" "parts/rollback.js" "parts/theme.js" "parts/waves.js"

@@ -5,11 +5,13 @@
 //! | `rollout` | The leader | Judges each wave, and opens the next or undoes the version |
 //! | `purge` | The leader | Forgets deleted snapshots after their time |
 //! | `rejections` | Every replica | Marks the versions that its proxies reject |
+//! | `expiry` | Every replica | Reports when the first served certificate expires |
 //! | `balance` | Every replica | Sends proxies to replicas that have fewer |
 //!
 //! Each write is conditional on the state that it was decided on, so two replicas that both think they lead do no harm.
 
 mod balance;
+mod expiry;
 mod frame;
 mod purge;
 mod rejections;
@@ -27,6 +29,7 @@ pub fn spawn(context: Context, balance: BalanceOptions, registry: &Registry) {
     tokio::spawn(balance::run(context.clone(), balance));
     tokio::spawn(context.catalog.manifests().upkeep(move || hub.missing_snapshots("@s")));
     tokio::spawn(rollout::run(context.clone(), rollout::Metrics::register(registry)));
+    tokio::spawn(expiry::run(context.clone(), expiry::gauge(registry)));
     tokio::spawn(purge::run(context.clone()));
     tokio::spawn(rejections::run(context));
 }

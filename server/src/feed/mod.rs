@@ -1,6 +1,9 @@
 //! Publishes each view of the store to xDS.
 
 mod contents;
+mod secrets;
+#[cfg(test)]
+mod secrets_tests;
 #[cfg(test)]
 mod tests;
 mod world;

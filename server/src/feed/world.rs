@@ -12,6 +12,7 @@ use chancery_store::{Group, Record, View};
 use chancery_xds::{Cohort, Content, Entry, Name, RecentChanges, Retired, Snapshot, Table, World};
 
 use super::contents::{Contents, for_each_change};
+use super::secrets::{Change, LiveSecrets};
 
 /// Reads an earlier version of a snapshot from this replica's disk.
 type History = Box<dyn Fn(&View, &str, u64) -> Option<Arc<Record>> + Send>;
@@ -21,6 +22,7 @@ pub struct WorldBuilder {
     view: Arc<View>,
     world: World,
     contents: Contents,
+    secrets: LiveSecrets,
     /// The stacks, which no proxy gets by themselves.
     stacks: HashMap<String, Arc<Snapshot>>,
 }
@@ -28,7 +30,7 @@ pub struct WorldBuilder {
 impl WorldBuilder {
     pub fn new(history: History) -> WorldBuilder {
         let (view, world, contents, stacks) = Default::default();
-        WorldBuilder { history, view, world, contents, stacks }
+        WorldBuilder { secrets: LiveSecrets::default(), history, view, world, contents, stacks }
     }
 
     /// The world for `view`, without its schema.
@@ -61,6 +63,9 @@ impl WorldBuilder {
                 snapshot::all(&view, None).filter(|(_, own)| inherits(own)).map(|(name, _)| name),
             );
         }
+        let history = &|name: &str, version| (self.history)(&view, name, version);
+        let change = Change { old: &old, new: &view, snapshots: &snapshots, history };
+        self.secrets.advance(change, &mut self.contents, &mut self.world);
         snapshots.into_iter().for_each(|name| self.snapshot(name, &old, &view));
         for (key, _, after) in layout::changes(&old.deleted, &view.deleted)
             .filter(|(key, ..)| key.kind == layout::SNAPSHOT)

@@ -27,15 +27,18 @@ pub struct Goal<'a> {
     pub snapshot: Option<&'a str>,
     /// For live endpoints: a proxy that does not ask for them does not have the change.
     pub service: Option<&'a str>,
+    /// For a live secret: only the proxies that get it count.
+    pub secret: Option<&'a str>,
     pub revision: u64,
     pub min_proxies: usize,
 }
 
 impl Goal<'_> {
     fn request(self, hold: Duration) -> DeliveryRequest {
-        let [snapshot, service] = [self.snapshot, self.service].map(|name| name.map(str::to_owned));
+        let [snapshot, service, secret] =
+            [self.snapshot, self.service, self.secret].map(|name| name.map(str::to_owned));
         let hold_ms = hold.as_millis() as u64;
-        DeliveryRequest { snapshot, service, revision: self.revision, hold_ms }
+        DeliveryRequest { snapshot, service, secret, revision: self.revision, hold_ms }
     }
 
     /// Whether waiting could change nothing. After a rejection it is of no use to wait for more proxies.

@@ -18,7 +18,7 @@ use crate::peers::{DeliveryRequest, LocalProxies, Transport};
 
 const FOR_EVER: Duration = Duration::from_secs(600);
 const WEB: Goal<'static> =
-    Goal { snapshot: Some("web"), service: None, revision: 5, min_proxies: 1 };
+    Goal { snapshot: Some("web"), service: None, secret: None, revision: 5, min_proxies: 1 };
 
 #[derive(Default)]
 struct Replica {

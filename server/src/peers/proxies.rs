@@ -68,6 +68,8 @@ pub struct DeliveryRequest {
     pub snapshot: Option<String>,
     #[serde(default)]
     pub service: Option<String>,
+    #[serde(default)]
+    pub secret: Option<String>,
     pub revision: u64,
     pub hold_ms: u64,
 }

@@ -55,8 +55,11 @@ impl LocalProxies for Hub {
     }
 
     fn delivery(&self, request: &DeliveryRequest) -> Delivery {
-        let DeliveryRequest { snapshot, service, revision, .. } = request;
-        Hub::delivery(self, snapshot.as_deref(), service.as_deref(), *revision)
+        let DeliveryRequest { snapshot, service, secret, revision, .. } = request;
+        match secret {
+            Some(secret) => self.secret_delivery(snapshot.as_deref(), secret, *revision),
+            None => Hub::delivery(self, snapshot.as_deref(), service.as_deref(), *revision),
+        }
     }
 }
 

@@ -24,5 +24,6 @@ mod redaction;
 mod rejections;
 mod rollouts;
 mod routes;
+mod secrets;
 mod snapshots;
 mod types;

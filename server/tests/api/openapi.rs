@@ -28,7 +28,7 @@ async fn every_described_operation_is_routed_and_takes_its_described_parameters(
     for (template, operations) in DOCUMENT["paths"].as_object().unwrap() {
         let path =
             template.replace("{name}", "x").replace("{service}", "x").replace("{version}", "1");
-        let path = path.replace("{kind}/{namespace}", "pod/x");
+        let path = path.replace("{kind}/{namespace}", "pod/x").replace("{secret}", "x");
         for (method, operation) in operations.as_object().unwrap() {
             let parameters = operation["parameters"]
                 .as_array()

@@ -45,6 +45,14 @@ const ALLOWED: &str = "
     put    /v1/endpoints/{service}                   ewa*
     patch  /v1/endpoints/{service}                   ewa*
     delete /v1/endpoints/{service}                   ewa*
+    get    /v1/secrets                               rwa
+    get    /v1/secrets/{name}                        rwa
+    put    /v1/secrets/{name}                        wa*
+    delete /v1/secrets/{name}                        wa*
+    get    /v1/snapshots/{name}/secrets              rwa
+    get    /v1/snapshots/{name}/secrets/{secret}     rwa
+    put    /v1/snapshots/{name}/secrets/{secret}     wa
+    delete /v1/snapshots/{name}/secrets/{secret}     wa
     get    /v1/snapshots/{name}/explain              rwa
     get    /v1/manifests                             rewa*
     post   /v1/manifests                             ewa*
@@ -107,6 +115,7 @@ async fn every_operation_takes_the_tokens_that_it_should_and_no_others() {
                 let path = template
                     .replace("{name}", name)
                     .replace("{service}", "s")
+                    .replace("{secret}", "s")
                     .replace("{kind}/{namespace}", "pod/shop")
                     .replace("{version}", "1");
                 api.call(&method.to_uppercase(), &(path + query), "[").send().await.status

@@ -45,7 +45,8 @@ impl Changes {
         }
         for DiffItem::Add(name, _)
         | DiffItem::Remove(name, _)
-        | DiffItem::Update { new: (name, _), .. } in old.live.diff(&new.live)
+        | DiffItem::Update { new: (name, _), .. } in
+            old.live.diff(&new.live).chain(old.secrets.diff(&new.secrets))
         {
             self.partial.entry(name.clone()).or_insert(at);
         }

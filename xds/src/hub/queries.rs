@@ -18,7 +18,7 @@ use crate::model::{Target, World};
 use crate::names::Name;
 use crate::process::rank;
 use crate::status::{Delivery, ProxyStatus, SyncState, Verdict};
-use crate::stream::{Stream, report};
+use crate::stream::{Stream, report, secrets};
 use crate::time::{MILLISECOND, Micros, SECOND};
 use crate::wire::Node;
 
@@ -100,11 +100,9 @@ impl Hub {
     ) -> Delivery {
         let (world, now) = (self.world(), self.clock.now());
         let seen = world.revision >= revision;
-        let mut verdicts = BTreeMap::<(String, u64), Verdict>::new();
-        self.visit(&world, snapshot, |handle, stream, node, target| {
-            let Some(target) = target else { return };
+        self.verdicts(&world, snapshot, seen, |stream, target| {
             let verdict = if seen {
-                report::verdict(stream, &target, revision, now)
+                report::verdict(stream, target, revision, now)
             } else {
                 Verdict::Pending
             };
@@ -113,9 +111,41 @@ impl Hub {
                     || target.snapshot.table(Kind::Endpoints).contains(service)
                     || (snapshot.is_none() && target.own_live.contains(service))
             };
-            if verdict == Verdict::Accepted && service.is_some_and(is_unconcerned) {
-                return;
+            (verdict != Verdict::Accepted || !service.is_some_and(is_unconcerned))
+                .then_some(verdict)
+        })
+    }
+
+    /// The same for a revision that wrote a snapshot's own live secret, or a shared one. Only that secret is judged,
+    /// on the proxies that get it.
+    pub fn secret_delivery(&self, snapshot: Option<&str>, secret: &str, revision: u64) -> Delivery {
+        let (world, now) = (self.world(), self.clock.now());
+        let seen = world.revision >= revision;
+        self.verdicts(&world, snapshot, seen, |stream, target| {
+            let own = world.own_secrets.get(&target.snapshot.name);
+            if !seen {
+                return Some(Verdict::Pending);
             }
+            if snapshot.is_none() && own.is_some_and(|own| own.contains(secret)) {
+                return None;
+            }
+            let may_ask = target.secrets.contains(secret)
+                && report::has_yet_to_subscribe(stream, target, now);
+            secrets::verdict(stream, target, secret).or(may_ask.then_some(Verdict::Pending))
+        })
+    }
+
+    /// Each proxy's worst verdict. `judge` gives none for a stream that is not concerned.
+    fn verdicts(
+        &self,
+        world: &World,
+        snapshot: Option<&str>,
+        seen: bool,
+        judge: impl Fn(&Stream, &Target) -> Option<Verdict>,
+    ) -> Delivery {
+        let mut verdicts = BTreeMap::<(String, u64), Verdict>::new();
+        self.visit(world, snapshot, |handle, stream, node, target| {
+            let Some(verdict) = target.and_then(|target| judge(stream, &target)) else { return };
             let worst =
                 verdicts.entry((node.id.clone(), handle.process())).or_insert(Verdict::Accepted);
             if verdict > *worst {

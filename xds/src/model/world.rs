@@ -23,6 +23,10 @@ pub struct World {
     /// Each snapshot's own live endpoints.
     pub live: OrdMap<Name, Arc<Table>>,
     pub shared_live: Arc<Table>,
+    /// The live secrets that each snapshot gets: its own, and the shared ones that it names and may have.
+    pub secrets: OrdMap<Name, Arc<Table>>,
+    /// Those of them that are its own.
+    pub own_secrets: OrdMap<Name, Arc<Table>>,
     /// The revision at which a snapshot was deleted.
     pub deleted: OrdMap<Name, u64>,
     /// The revision at which a snapshot that exists was undeleted, or was created over layers that are older.
@@ -57,6 +61,7 @@ impl World {
             snapshot: snapshot.for_proxy(id, node.region()).clone(),
             own_live: self.live.get(&snapshot.name).cloned().unwrap_or_else(Table::empty),
             shared_live: self.shared_live.clone(),
+            secrets: self.secrets.get(&snapshot.name).cloned().unwrap_or_else(Table::empty),
         })
     }
 
@@ -128,6 +133,8 @@ pub struct Target {
     pub snapshot: Arc<Snapshot>,
     pub own_live: Arc<Table>,
     pub shared_live: Arc<Table>,
+    /// The live ones.
+    pub secrets: Arc<Table>,
 }
 
 impl Target {
@@ -138,5 +145,6 @@ impl Target {
             .max(self.min_revision)
             .max(self.own_live.revision)
             .max(self.shared_live.revision)
+            .max(self.secrets.revision)
     }
 }

@@ -7,7 +7,7 @@ use axum::extract::{Request, State};
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use chancery_net::Identity;
-use chancery_proto::{Kind, Schema, scrub};
+use chancery_proto::{Kind, Resource, Schema, Secrets};
 use futures_util::{TryFutureExt, TryStreamExt};
 use prost::Message;
 use regex::{Regex, RegexBuilder};
@@ -99,7 +99,11 @@ fn client_configs(
         let (node, reports) = (Node::clone(node), report::resources(&stream));
         // Redacting takes time, and the stream's own thread may be waiting.
         drop(stream);
-        let resources = reports.iter().map(|report| describe(report, contents(report)));
+        let secrets = match reports.iter().any(|report| report.error.is_some()) {
+            true => sent_secrets(&world.schema.clone().unwrap_or_else(Schema::builtin), &reports),
+            false => Secrets::default(),
+        };
+        let resources = reports.iter().map(|report| describe(report, contents(report), &secrets));
         let client = ClientConfig { node: Some(node), generic_xds_configs: resources.collect() };
         bytes += client.encoded_len();
         if bytes > MAX_RESPONSE_BYTES {
@@ -134,7 +138,18 @@ fn pattern(matcher: &NodeMatcher) -> Result<Regex, Status> {
         .map_err(|error| Status::invalid_argument(format!("node_id: {error}")))
 }
 
-fn describe(report: &ResourceReport, xds_config: Option<Any>) -> ResourceStatus {
+/// What a proxy's error could quote of the secrets that it was sent.
+fn sent_secrets(schema: &Schema, reports: &[ResourceReport]) -> Secrets {
+    let secret = |report: &ResourceReport| {
+        let body = report.sent.as_ref()?.0.to_any(report.kind)?.value;
+        let (name, references, aliases) = (report.name.to_string(), Vec::new(), Vec::new());
+        Some(Resource { kind: Kind::Secret, name, body, ttl: None, references, aliases })
+    };
+    let secrets = reports.iter().filter(|report| report.kind == Kind::Secret).filter_map(secret);
+    schema.secrets(&secrets.collect::<Vec<_>>())
+}
+
+fn describe(report: &ResourceReport, xds_config: Option<Any>, secrets: &Secrets) -> ResourceStatus {
     let (config_status, client_status) = match report.state {
         SyncState::Waiting => (ConfigStatus::NotSent, ClientStatus::Requested),
         _ if report.sent.is_none() => (ConfigStatus::NotSent, ClientStatus::DoesNotExist),
@@ -143,7 +158,7 @@ fn describe(report: &ResourceReport, xds_config: Option<Any>) -> ResourceStatus 
         SyncState::Synced => (ConfigStatus::Synced, ClientStatus::Acked),
     };
     let version = report.sent.as_ref().map(|(_, version)| version.to_string());
-    let details = report.error.as_ref().map(|error| scrub(error).into_owned());
+    let details = report.error.as_ref().map(|error| secrets.scrub(error));
     ResourceStatus {
         type_url: report.kind.type_url().to_owned(),
         name: report.name.to_string(),

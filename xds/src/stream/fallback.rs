@@ -9,6 +9,7 @@ use std::sync::Arc;
 use chancery_proto::Kind;
 
 use super::state::{Fallback, Startup, Stream};
+use crate::names::Name;
 use crate::status::VersionRejected;
 use crate::time::Micros;
 use crate::watch::Watch;
@@ -18,8 +19,11 @@ fn rejection_of_version(stream: &Stream) -> Option<(Kind, &str)> {
     let (goal, latest) = (&stream.goal.as_ref()?.snapshot, &stream.latest.as_ref()?.snapshot);
     let of_version = |watch: &Watch| {
         let mut names = watch.uncertain().map(|name| goal.table(watch.kind).contains(name));
-        // Live endpoints share responses with the version's own, and a NACK does not say which were at fault.
+        // Live resources share responses with the version's own, and a NACK does not say which were at fault.
+        let is_live =
+            |name: &Name| watch.base.contains(name) && !goal.table(watch.kind).contains(name);
         let is_own = match watch.kind {
+            Kind::Secret if watch.uncertain().any(is_live) => false,
             Kind::Endpoints => watch.uncertain().next().is_some() && names.all(|is_own| is_own),
             _ => names.any(|is_own| is_own),
         };

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use chancery_proto::Kind;
 
-use super::resend;
 use super::state::Stream;
+use super::{resend, secrets};
 use crate::admission::Lane;
 use crate::model::{LiveEndpoints, Phase, RegionPreference, Snapshot, Table, phase};
 use crate::names::combine;
@@ -35,7 +35,7 @@ pub fn follow(stream: &mut Stream, cx: &Context<'_>) -> bool {
     let (mut has_retiring, mut resumed) = (false, Vec::new());
     let watches = stream.watches.iter_mut().enumerate();
     for (index, watch) in watches.filter(|(_, watch)| moved || !watch.started) {
-        let base = match phase(watch.kind) {
+        let mut base = match phase(watch.kind) {
             Phase::Dependencies if !Arc::ptr_eq(&goal.snapshot, &latest.snapshot) => {
                 let from =
                     if watch.started { &watch.base } else { goal.snapshot.table(watch.kind) };
@@ -43,6 +43,9 @@ pub fn follow(stream: &mut Stream, cx: &Context<'_>) -> bool {
             }
             _ => goal.snapshot.table(watch.kind).clone(),
         };
+        if watch.kind == Kind::Secret {
+            base = secrets::with_live(base, goal, latest, cx.caches);
+        }
         if watch.kind == Kind::Endpoints {
             let source = if goal.snapshot.name == latest.snapshot.name { latest } else { goal };
             let (own, shared) = (source.own_live.clone(), source.shared_live.clone());

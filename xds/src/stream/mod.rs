@@ -18,6 +18,7 @@ mod machine;
 pub mod report;
 mod resend;
 mod retire;
+pub mod secrets;
 mod state;
 #[cfg(test)]
 mod tests;

@@ -2,6 +2,7 @@
 
 use chancery_proto::Kind;
 
+use super::secrets;
 use super::state::Stream;
 use crate::model::{Entry, Target};
 use crate::names::{Name, NameSet};
@@ -56,7 +57,7 @@ pub fn started_afresh(stream: &Stream, target: &Target, verdict: &Verdict) -> bo
 }
 
 /// A starting Envoy asks for listeners only after its clusters are ready, and is not in sync in between.
-fn has_yet_to_subscribe(stream: &Stream, target: &Target, now: Micros) -> bool {
+pub fn has_yet_to_subscribe(stream: &Stream, target: &Target, now: Micros) -> bool {
     let missing = |kind| stream.watch(kind).is_none() && !target.snapshot.table(kind).is_empty();
     let starting =
         stream.is_envoy() && stream.only_kind.is_none() && now < stream.startup_deadline();
@@ -76,7 +77,11 @@ fn type_state(stream: &Stream, watch: &Watch, target: Option<&Target>) -> SyncSt
     let live_is_current = watch.desired.live.as_ref().is_none_or(|live| {
         live.own.id() == target.own_live.id() && live.shared.id() == target.shared_live.id()
     });
-    let is_current = watch.base.digest() == snapshot.table(watch.kind).digest() && live_is_current;
+    let digest = match watch.kind {
+        Kind::Secret => secrets::digest(snapshot, &target.secrets),
+        kind => snapshot.table(kind).digest(),
+    };
+    let is_current = watch.base.digest() == digest && live_is_current;
     let answered = watch.answered_revision() >= goal.revision();
     match &watch.rejection {
         _ if !(is_current && answered) => SyncState::Pending,

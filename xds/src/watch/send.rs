@@ -157,6 +157,8 @@ impl Sender<'_> {
     ) -> Option<Arc<EncodedResponse>> {
         let at_least = match (self.mode, watch.kind) {
             (Mode::Delta, Kind::Cluster) => emptied_revision(&self.goal.snapshot),
+            // A version that stops naming a live secret takes that secret's revision away.
+            (_, Kind::Secret) => self.goal.snapshot.revision,
             (_, kind) => referrers_revision(kind, &self.goal.snapshot),
         };
         let revision = to.revision().max(self.goal.min_revision).max(at_least);

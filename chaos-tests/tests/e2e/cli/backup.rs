@@ -175,3 +175,29 @@ async fn the_way_back_from_a_lost_quorum() {
     cluster.run(&format!("get web {others}")).await.prints(&["kept"]);
     cluster.run(&format!("delete web --if-version 1 {others}")).await.success();
 }
+
+#[tokio::test]
+async fn live_secrets_are_encrypted_in_a_backup_and_come_back_from_it() {
+    let keys = Scratch::new();
+    let flag =
+        format!("--key-file={}", keys.write("keys", format!("k {}\n", "7b".repeat(32))).display());
+    let cluster = Cluster::start(1, &[&flag]).await;
+    let paths = ["/v1/secrets/shared-name", "/v1/snapshots/edge/secrets/own-name"];
+    for path in paths {
+        cluster.rest().put(path, "generic_secret: {secret: {inline_string: hunter2}}").await.ok();
+    }
+    cluster.run("backup -f saved").await.success();
+    let saved = std::fs::read(cluster.scratch.join("saved")).unwrap();
+    let saved = String::from_utf8_lossy(&saved);
+    assert!(saved.contains("own-name") && !saved.contains("hunter2"));
+
+    let restore = format!(
+        "restore -f saved --name n --data-dir n {flag} --advertise-peer-addr {}",
+        free_addr()
+    );
+    let restored = cluster.run(&restore).await.success();
+    let node = Node::anywhere(&cluster.scratch, serve_commands(&restored)[0]).ready().await;
+    for path in paths {
+        assert!(node.rest.get(&format!("{path}?reveal=true")).await.text.contains("hunter2"));
+    }
+}

@@ -53,6 +53,15 @@ pub fn required(method: &Method, route: &str) -> Option<Permission> {
             | "/v1/proxies/counts"
             | "/v1/audit",
         ) => (READERS, false),
+        (
+            true,
+            "/v1/secrets"
+            | "/v1/secrets/{name}"
+            | "/v1/snapshots/{name}/secrets"
+            | "/v1/snapshots/{name}/secrets/{secret}",
+        ) => (READERS, false),
+        (false, "/v1/snapshots/{name}/secrets/{secret}") => (&[Write, Admin], false),
+        (false, "/v1/secrets/{name}") => (&[Write, Admin], true),
         // The catalog checks each object against the token's role and namespaces.
         (true, _) if is_manifests_route(route) => (ANY, false),
         (false, _) if is_manifests_route(route) => (&[Endpoints, Write, Admin], false),

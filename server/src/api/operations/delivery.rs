@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use chancery_api::delivery::{Delivery, Rejection, Wait};
 use chancery_catalog::manifests::Applied;
+use chancery_catalog::secrets::SecretName;
 use chancery_catalog::{layout, rollouts};
 use chancery_xds::SyncState;
 use futures_util::StreamExt;
@@ -49,7 +50,19 @@ pub async fn wait(
     revision: u64,
     WaitOptions { deadline, min_proxies }: WaitOptions,
 ) -> Delivery {
-    let goal = Goal { snapshot, service, revision, min_proxies };
+    let goal = Goal { snapshot, service, secret: None, revision, min_proxies };
+    with_verdict(wait_for_goal(app, goal, deadline).await, min_proxies)
+}
+
+/// Waits for the proxies that get the live secret which the revision wrote.
+pub async fn wait_for_secret(
+    app: &App,
+    secret: &SecretName,
+    revision: u64,
+    WaitOptions { deadline, min_proxies }: WaitOptions,
+) -> Delivery {
+    let (snapshot, secret) = (secret.snapshot(), Some(secret.name()));
+    let goal = Goal { snapshot, service: None, secret, revision, min_proxies };
     with_verdict(wait_for_goal(app, goal, deadline).await, min_proxies)
 }
 

@@ -13,6 +13,7 @@ mod members;
 mod proxies;
 mod rollout_policies;
 mod rollouts;
+mod secrets;
 mod snapshots;
 mod status;
 mod tokens;
@@ -62,6 +63,11 @@ pub fn all() -> OpenApiRouter<App> {
         .routes(endpoints.clone())
         .routes(endpoints::shared(endpoints_list))
         .routes(endpoints::shared(endpoints))
+        .routes(routes!(secrets::list_secrets))
+        .routes(routes!(secrets::get_secret, secrets::put_secret, secrets::delete_secret))
+        .routes(routes!(secrets::list_own_secrets))
+        .routes(routes!(secrets::get_own_secret, secrets::put_own_secret))
+        .routes(routes!(secrets::delete_own_secret))
         .routes(routes!(manifests::list_manifests, manifests::apply_manifests))
         .routes(routes!(manifests::get_manifest, manifests::delete_manifest))
         .routes(routes!(delivery::get_manifests_delivery))

@@ -163,6 +163,15 @@ impl History {
         [_, *table] = tables;
     }
 
+    /// Changes the live secrets that `web` gets.
+    pub fn secrets<'a>(&mut self, specs: impl IntoIterator<Item = &'a str>) {
+        let world = self.next();
+        let table = world.secrets.entry("web".into()).or_default();
+        let mut tables = [Table::empty(), Table::empty(), table.clone()];
+        specs.into_iter().for_each(|spec| edit(&mut tables, spec, world.revision));
+        [_, _, *table] = tables;
+    }
+
     pub fn delete(&mut self, name: &str) {
         let world = self.next();
         world.snapshots.remove(name);

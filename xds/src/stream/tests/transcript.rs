@@ -37,6 +37,7 @@ impl Run {
             "grant" => {}
             "live" => replica.history.live(Some(snapshot), words),
             "shared" => replica.history.live(None, words),
+            "secrets" => replica.history.secrets(words),
             "delete" => replica.history.delete(argument.unwrap()),
             "rejected" => {
                 let taken = take_rejection(&mut replica.stream)
@@ -82,7 +83,9 @@ impl Run {
         }
         match command {
             "write" | "stage" | "wave" | "grant" | "delete" => self.replica.turn(Some(Lane::Full)),
-            "queue" | "mark" | "live" | "shared" => self.replica.turn(Some(Lane::Partial)),
+            "queue" | "mark" | "live" | "shared" | "secrets" => {
+                self.replica.turn(Some(Lane::Partial))
+            }
             _ => {}
         }
         let received = self.replica.poll();
