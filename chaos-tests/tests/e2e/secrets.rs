@@ -96,7 +96,7 @@ async fn a_rotation_drains_nothing_and_outlives_a_rollback(flavor: Flavor) {
     let unreadable = json!({"tls_certificate": {"certificate_chain": file, "private_key": file}});
     let set_unreadable =
         cluster.cli(["secrets", "set", "tls", "-f", "-", "--wait"]).stdin(unreadable.to_string());
-    set_unreadable.run().await.fails(1, &["rejected it", config::MISSING_FILE]);
+    set_unreadable.run().await.fails(1, &["rejected it", "/nonexistent"]);
     set(&cluster, "mended", "--wait").await.success();
     assert_eq!(presented(tls).await, "CN=mended");
     assert!(rest.history("edge").await.iter().all(|version| version.rejected.is_none()));

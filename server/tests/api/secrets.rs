@@ -360,7 +360,9 @@ async fn every_served_certificate_is_listed_once_with_its_users() {
     let listener = json!({"name": "in", "port": 8443, "protocol": "HTTPS", "tls": {"certificateRefs": [{"name": "web"}]}});
     let gateway = json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "Gateway", "metadata": {"name": "edge"},
         "spec": {"gatewayClassName": "chancery", "listeners": [listener]}});
-    api.post("/v1/manifests", format!("{secret}\n---\n{gateway}")).expect(200).await;
+    let class = json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "GatewayClass",
+        "metadata": {"name": "chancery"}, "spec": {"controllerName": "chancery/gateway-controller"}});
+    api.post("/v1/manifests", format!("{class}\n---\n{secret}\n---\n{gateway}")).expect(200).await;
     share(&api, "").await;
 
     let all = list(&api).await;
