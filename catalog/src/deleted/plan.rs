@@ -151,7 +151,9 @@ pub fn undelete(planner: &Planner<'_>) -> Result<Plan, Error> {
     if snapshot::is_layered(record) {
         return recompose(&Planner { view, ..*planner }, txn, Definition::of(name, record)?);
     }
-    live_secrets::hold(view, name, &mut txn);
+    if !uses.is_empty() {
+        live_secrets::hold(view, name, &mut txn);
+    }
 
     let diff = || redaction::diff(schema, &[], &layout::resources(record), options.reveal);
     let outcome = Outcome {

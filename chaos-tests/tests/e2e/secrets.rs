@@ -107,7 +107,8 @@ async fn a_rotation_drains_nothing_and_outlives_a_rollback(flavor: Flavor) {
     let series = "chancery_served_certificate_expiry_seconds{source=\"live\"}";
     let days_left = async || {
         let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
-        rest.metric(series).await.saturating_sub(now).div_ceil(86_400)
+        let expires: u64 = rest.get("/metrics").await.series(series).into_values().sum();
+        expires.saturating_sub(now).div_ceil(86_400)
     };
     eventually("the metric has the expiry", async || days_left().await == 2).await;
 }

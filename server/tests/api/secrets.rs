@@ -178,7 +178,7 @@ async fn every_kind_of_version_needs_its_names_supplied() {
             .await;
         share(&api, "").await;
         rollback().expect(200).await;
-        api.patch(uri, file([user("more")])).expect(200).await;
+        api.patch(uri, file([cluster("more", 1)])).expect(200).await;
 
         api.delete(uri).expect(200).await;
         api.delete(SHARED).expect(200).await;
