@@ -46,6 +46,7 @@ pub struct Validate {
     strict: bool,
     /// Also ask a local Envoy: the one on PATH, or the one given
     #[arg(long, value_name = "PATH", num_args = 0..=1, default_missing_value = "envoy")]
+    #[arg(conflicts_with = "live_secret")]
     envoy: Option<PathBuf>,
     /// How long Envoy may take
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = values::duration)]

@@ -99,6 +99,10 @@ pub(crate) fn check_secret(pool: &Pool, secret: &Resource) -> Result<String, Pro
         let why = "needs a tls_certificate, a validation_context, session_ticket_keys or a generic_secret";
         faults.push(("", Some(why.to_owned())));
     }
+    for field in ["validation_context", "generic_secret"] {
+        let empty = message.child(field).filter(|content| content.entries.is_empty());
+        faults.push((field, empty.map(|_| "is empty".to_owned())));
+    }
     if let Some(pair) = message.child("tls_certificate").filter(|pair| !pair.has("pkcs12")) {
         faults.push(("tls_certificate.certificate_chain", chain_fault(pair)));
         faults.push(("tls_certificate.private_key", key_fault(pair)));

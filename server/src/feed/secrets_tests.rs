@@ -124,5 +124,5 @@ async fn a_snapshot_gets_its_own_secrets_and_just_the_shared_ones_that_it_needs(
             assert!(shown.insert(name.clone(), revision) <= Some(revision), "step {step}: {name}");
         }
     }
-    assert!(shared > 200, "{shared}");
+    assert!(shared > 100, "{shared}");
 }

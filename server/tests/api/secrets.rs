@@ -95,6 +95,7 @@ async fn a_faulty_secret_is_refused_with_its_cause() {
             json!({"validation_context": {"trusted_ca": {"inline_string": "x"}}}).to_string(),
             "holds no certificate",
         ),
+        ("validation_context: {}".to_owned(), "validation_context: is empty"),
         ("{}".to_owned(), "needs a tls_certificate"),
         (inline("other", &good).to_string(), "name must be \"tls\""),
         (cluster("tls", 1).to_string(), "@type must be"),
