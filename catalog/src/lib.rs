@@ -27,6 +27,7 @@ mod model;
 pub mod rejections;
 pub mod rollouts;
 mod scrubber;
+pub mod secrets;
 pub mod snapshots;
 pub mod sync;
 #[cfg(test)]

@@ -9,6 +9,7 @@ use chancery_proto::reading::{self, Budget, Node, Report, Subject, quote};
 use chancery_proto::{Document, Problems, Schema, Source};
 
 use crate::model::{Error, names};
+use crate::versions::live_secrets::is_secret;
 
 const MAX_FILES: usize = 50_000;
 const MAX_FILE_NAME_BYTES: usize = 1024;
@@ -77,10 +78,12 @@ pub fn read(
         let read = match subject {
             Subjects::Manifests => chancery_manifests::read(&sources, options)
                 .map(|batch| folder.objects = Arc::new(batch)),
-            Subjects::Snapshot(name) => schema.read_checked(&sources, &[]).map(|document| {
-                let (document, file) = (Arc::new(document), file.to_owned());
-                folder.snapshots.insert(name, Written { document, file });
-            }),
+            Subjects::Snapshot(name) => {
+                schema.read_checked_part(&sources, &[], &is_secret).map(|document| {
+                    let (document, file) = (Arc::new(document), file.to_owned());
+                    folder.snapshots.insert(name, Written { document, file });
+                })
+            }
         };
         read.unwrap_or_else(|problems| collect(&mut report, &problems, file));
     }

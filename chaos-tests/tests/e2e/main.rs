@@ -56,6 +56,7 @@ mod reconnect;
 mod regions;
 mod rejection;
 mod rollouts;
+mod secrets;
 mod status;
 mod sync;
 mod tls;

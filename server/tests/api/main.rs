@@ -24,6 +24,7 @@ mod redaction;
 mod rejections;
 mod rollouts;
 mod routes;
+mod secrets;
 mod snapshots;
 mod sync;
 mod types;

@@ -19,6 +19,7 @@ mod machine;
 pub mod report;
 mod resend;
 mod retire;
+pub mod secrets;
 mod state;
 #[cfg(test)]
 mod tests;

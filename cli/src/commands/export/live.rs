@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use chancery_api::client::{Client, routes};
 use chancery_api::common::{DocumentParams, ListParams};
+use chancery_catalog::Scope;
 use chancery_proto::{Kind, Reference};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
@@ -43,8 +44,18 @@ impl Live<'_> {
 
     /// The `Secret` that the snapshot's proxies get for an SDS name which its version lacks.
     async fn secret(&self, name: &str) -> Result<Value, Failure> {
+        let params = &DocumentParams { stale: self.stale, reveal: self.reveal };
+        for scope in [Some(self.snapshot), None] {
+            match self.client.send(&routes::get_secret(scope, name, params)).await {
+                Err(error) if error.code() == Some("not-found") => {}
+                Ok(reply)
+                    if scope.is_none()
+                        && !Scope(reply.summary.prefixes.clone()).covers(self.snapshot) => {}
+                reply => return Ok(reply?.body.secret),
+            }
+        }
         Err(Failure::negative(format!(
-            "secret {name:?} is not in this version of {}",
+            "secret {name:?} is neither in this version of {} nor live for it",
             self.snapshot
         )))
     }
