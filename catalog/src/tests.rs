@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chancery_proto::{Kind, Reference, Resource, Schema, Source};
-use chancery_store::{Condition, Item, Op, Put, Record, VersionInfo, View};
+use chancery_store::{Condition, Content, Item, Op, Put, Record, VersionInfo, View};
 
 use crate::endpoints::{Service, Usage};
 use crate::model::layout::{self, DrainMeta, SupersededMeta};
@@ -130,8 +130,8 @@ impl Model {
                 assert!(items.remove(name.as_str()).is_some());
             }
             for Put { group, name, body, meta } in puts {
-                let item = Item::new(name.as_str().into(), body, meta, revision);
-                record.groups.entry(group).or_default().items.insert(name.into(), item);
+                let content = Content::new(name.into(), body, meta);
+                record.groups.entry(group).or_default().items.insert(content, revision);
             }
             if let Some(new) = version {
                 let previous = record.version.take().unwrap_or_default();
@@ -146,7 +146,7 @@ impl Model {
         self.view.records[&layout::snapshot_key("web")].clone()
     }
 
-    fn superseded(&self, group: &str) -> Vec<(&str, &Item)> {
+    fn superseded(&self, group: &str) -> Vec<(&str, Item<'_>)> {
         let record = self.view.records.get(&layout::superseded_key("web"));
         record.into_iter().flat_map(|record| layout::items(record, group)).collect()
     }
@@ -165,8 +165,8 @@ fn metadata_survives_storage() {
     let meta = layout::encode(&layout::ItemMeta::of(&resource));
     // Stored bytes are for ever.
     assert_eq!(meta, &b"\n\r\n\x06secret\x12\x03a/b\x12\x04\x08\x03\x10\x07\x1a\x01x"[..]);
-    let item = Item::new("name".into(), "b".into(), meta, 1);
-    assert_eq!(layout::resource(Kind::VirtualHost, "v", &item), resource);
+    let item = Item { content: &Content::new("name".into(), "b".into(), meta), revision: 1 };
+    assert_eq!(layout::resource(Kind::VirtualHost, "v", item), resource);
     let reference = &resource.references[0];
     assert_eq!(layout::reference(&layout::qualified_name(reference)).as_ref(), Some(reference));
 }
@@ -372,10 +372,10 @@ fn superseded_resources_are_pruned_in_all_oldest_first() {
     model.put(&clusters(2));
     model.put(&clusters(1));
     let mut old = Record::default();
-    let item = Item::new("name".into(), Bytes::new(), Bytes::new(), 1);
-    old.groups.entry("route".into()).or_default().items = (0..=superseded::MAX_IN_ALL)
-        .map(|n| (Arc::<str>::from(n.to_string()), item.clone()))
-        .collect();
+    let items = &mut old.groups.entry("route".into()).or_default().items;
+    for n in 0..=superseded::MAX_IN_ALL {
+        items.insert(Content::new(n.to_string().into(), Bytes::new(), Bytes::new()), 1);
+    }
     let stored = model.view.records.get(&layout::superseded_key("web")).map(Arc::as_ref);
     let edit = superseded::edit("web", &old, &[], stored, 0, Duration::ZERO, None);
     let Some(Op::Edit { puts, removes, .. }) = edit else { panic!() };

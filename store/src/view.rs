@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
+use chancery_map::{Chunks, Named, SharedMap, Slot};
 use data_encoding::HEXLOWER;
-use derive_more::{Deref, Display};
+use derive_more::Display;
 use imbl::OrdMap;
 use prost::Message;
 use sha2::{Digest, Sha256};
@@ -49,8 +50,8 @@ impl BodyHash {
 
 /// The whole store at one revision, in memory.
 ///
-/// Equal bodies share one allocation. Unchanged records and groups keep their nodes, so `OrdMap::diff` between two
-/// views costs what changed.
+/// Equal bodies share one allocation. Unchanged records and groups keep their nodes, so comparing two views costs what
+/// changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct View {
     /// The Unix time at which the cluster formed; 0 until this member has learnt it.
@@ -79,7 +80,7 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn item(&self, group: &str, name: &str) -> Option<&Item> {
+    pub fn item(&self, group: &str, name: &str) -> Option<Item<'_>> {
         self.groups.get(group)?.items.get(name)
     }
 }
@@ -88,18 +89,13 @@ impl Record {
 pub struct Group {
     /// The last put or removal. An emptied group stays, so that this is not lost.
     pub revision: u64,
-    pub items: OrdMap<Arc<str>, Item>,
+    pub items: SharedMap<Content>,
 }
 
-#[derive(Clone, Debug, Deref)]
-pub struct Item {
-    #[deref(forward)]
-    pub(crate) content: Arc<Content>,
-    /// When the body or the meta last changed.
-    pub revision: u64,
-}
+/// An item's content, and the revision at which its body or its meta last changed.
+pub type Item<'a> = Slot<'a, Content>;
 
-/// Records that hold the same item share one of these, so a thousand similar records cost little more than their keys.
+/// Records that hold the same item share one of these, and records with the same items share their index of them.
 #[derive(Debug)]
 pub struct Content {
     pub(crate) name: Arc<str>,
@@ -108,20 +104,30 @@ pub struct Content {
     pub meta: Bytes,
 }
 
-impl Item {
-    pub fn new(name: Arc<str>, body: Bytes, meta: Bytes, revision: u64) -> Item {
-        let content = Arc::new(Content { name, hash: BodyHash::of(&body), body, meta });
-        Item { content, revision }
+impl Content {
+    pub fn new(name: Arc<str>, body: Bytes, meta: Bytes) -> Arc<Content> {
+        Arc::new(Content { name, hash: BodyHash::of(&body), body, meta })
     }
 }
 
-impl PartialEq for Item {
-    fn eq(&self, other: &Item) -> bool {
-        self.revision == other.revision && self.hash == other.hash && self.meta == other.meta
+impl PartialEq for Content {
+    fn eq(&self, other: &Content) -> bool {
+        self.hash == other.hash && self.meta == other.meta
     }
 }
 
-impl Eq for Item {}
+impl Eq for Content {}
+
+impl Named for Content {
+    fn name(this: &Arc<Content>) -> &Arc<str> {
+        &this.name
+    }
+
+    fn chunks() -> &'static Chunks<Content> {
+        static CHUNKS: Chunks<Content> = Chunks::new(Default::default);
+        &CHUNKS
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct VersionInfo {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use imbl::OrdSet;
+use chancery_map::SharedMap;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub type Name = Arc<str>;
@@ -24,7 +24,7 @@ pub fn combine<const N: usize>(parts: [u64; N]) -> u64 {
 /// insertion.
 #[derive(Clone, Debug, Default)]
 pub struct NameSet {
-    set: OrdSet<Name>,
+    set: SharedMap<str>,
     id: u64,
     bytes: usize,
 }
@@ -47,16 +47,16 @@ impl NameSet {
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.set.contains(name)
+        self.set.contains_key(name)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Name> {
-        self.set.iter()
+        self.set.keys()
     }
 
     pub fn insert(&mut self, name: Name) {
         let (id, bytes) = (fingerprint(name.as_bytes()), name.len());
-        if self.set.insert(name).is_none() {
+        if self.set.insert(name, 0).is_none() {
             self.id = self.id.wrapping_add(id);
             self.bytes += bytes;
         }
@@ -73,8 +73,13 @@ impl NameSet {
 
     /// The names that are in one set only.
     pub fn differences<'a>(&'a self, other: &'a NameSet) -> impl Iterator<Item = &'a Name> {
-        use imbl::ordset::DiffItem;
-        self.set.diff(&other.set).map(|(DiffItem::Add(name) | DiffItem::Remove(name))| name)
+        self.set.changes(&other.set).map(|(name, ..)| name)
+    }
+
+    /// The same set, sharing memory with the other sets that have many of its names.
+    pub fn shared(mut self) -> NameSet {
+        self.set.share();
+        self
     }
 }
 

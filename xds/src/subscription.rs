@@ -28,14 +28,14 @@ impl Subscription {
     /// Every entry of `resources` that is subscribed to, each once.
     pub fn entries(&self, resources: &ResourceSet) -> Vec<Entry> {
         if self.wildcard {
-            return resources.table.entries().cloned().collect();
+            return resources.table.entries().collect();
         }
         let mut entries: Vec<Entry> = Vec::new();
         for name in self.names.iter() {
             entries.extend(resources.get(name));
             let unnamed =
                 members(name, resources).filter(|entry| !self.names.contains(entry.name()));
-            entries.extend(unnamed.cloned());
+            entries.extend(unnamed);
         }
         entries
     }
@@ -55,7 +55,7 @@ fn collection_of(name: &str) -> Option<String> {
 }
 
 /// The members of `name` if it is a glob collection, else nothing.
-pub fn members<'a>(name: &'a Name, resources: &'a ResourceSet) -> impl Iterator<Item = &'a Entry> {
+pub fn members<'a>(name: &'a Name, resources: &'a ResourceSet) -> impl Iterator<Item = Entry> {
     let folder =
         split_query(name).0.strip_suffix('*').filter(|folder| folder.starts_with("xdstp://"));
     let nearby = folder.into_iter().flat_map(|folder| resources.table.starting_with(folder));

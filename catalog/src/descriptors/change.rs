@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
 use chancery_proto::{Kind, Schema};
-use chancery_store::{Item, View};
+use chancery_store::{Content, Item, View};
 
 use crate::model::layout::{self, SETS_GROUP};
 use crate::model::snapshot;
@@ -74,7 +74,7 @@ impl Change {
     fn resulting_schema(&self, view: &View) -> Result<Schema, Error> {
         // In the order of their names, as every replica will load them.
         let mut sets: BTreeMap<&str, &[u8]> =
-            schemas::sets(view).map(|(name, item)| (name, &item.body[..])).collect();
+            schemas::sets(view).map(|(name, item)| (name, &item.content.body[..])).collect();
         let Some(body) = &self.body else {
             sets.remove(self.name.as_str());
             let why = "another descriptor set depends on this one; remove that first";
@@ -95,7 +95,7 @@ impl Change {
 impl Candidate {
     /// The current versions and live assignments that decode today and would not afterwards.
     fn undecodable(&mut self, view: &View, today: &Schema) -> Vec<(Subject, String)> {
-        let mut fails = |kind: Kind, name: &str, item: &Item| {
+        let mut fails = |kind: Kind, name: &str, item: Item<'_>| {
             if self.passed.contains(&(kind, item.hash.0)) {
                 return None;
             }
@@ -125,8 +125,8 @@ impl Candidate {
             let mut replaced = Kind::ALL.into_iter().flat_map(|kind| stored.replaced(kind));
             let why = replaced.find_map(|(resource, item, _)| {
                 let meta = layout::encode(&layout::ItemMeta::of(&resource));
-                let item = Item::new(resource.name.as_str().into(), item.body.clone(), meta, 0);
-                fails(resource.kind, &resource.name, &item)
+                let content = &Content::new(resource.name.as_str().into(), item.body.clone(), meta);
+                fails(resource.kind, &resource.name, Item { content, revision: 0 })
             });
             let (snapshot, version) = (snapshot.to_owned(), stored.rollout.last_good.version);
             found.extend(why.map(|why| (Subject::Version { snapshot, version }, why)));

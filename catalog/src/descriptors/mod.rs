@@ -42,7 +42,7 @@ impl Descriptors {
 
     /// All sets, sorted by name.
     pub async fn list(&self, consistency: Consistency) -> Result<Vec<DescriptorsSummary>, Error> {
-        let summary = |(name, item): (&str, &Item)| DescriptorsSummary {
+        let summary = |(name, item): (&str, Item<'_>)| DescriptorsSummary {
             name: name.to_owned(),
             bytes: item.body.len(),
             revision: item.revision,

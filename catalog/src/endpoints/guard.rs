@@ -59,7 +59,7 @@ pub fn check(
         let users = list(users.iter().map(|user| format!("{user:?}")), users.len(), MAX_LIST_BYTES);
         Error::Guard(vec![format!("leaves service {name:?} without hosts in snapshot {users}")])
     };
-    let stored = service.stored(view).map(|item| &item.body[..]);
+    let stored = service.stored(view).map(|item| &item.content.body[..]);
 
     let Some(snapshot) = service.snapshot() else {
         let snapshots = snapshot::all(view, None);
@@ -76,7 +76,7 @@ pub fn check(
     let record = view.records.get(&layout::snapshot_key(snapshot));
     let is_used = record.is_some_and(|record| uses(snapshot, record));
     let shared = service.within(SHARED);
-    let fallback = shared.stored(view).map(|item| &item.body[..]);
+    let fallback = shared.stored(view).map(|item| &item.content.body[..]);
     // The writer of a patch expects to change the hosts that the snapshot gets, so hiding them is a mistake even
     // before a cluster uses them.
     if let (None, Some(fallback), Some(body)) = (stored, fallback, body)

@@ -137,7 +137,7 @@ impl Endpoints {
             let (schemas, at, target, body) =
                 (self.runner.schemas.clone(), view.clone(), service.clone(), body.clone());
             let patch = move || {
-                let current = target.stored(&at).map(|item| &item.body[..]);
+                let current = target.stored(&at).map(|item| &item.content.body[..]);
                 schemas.get(&at).patch_assignment(&target.name, current, &body).map(|patched| {
                     let summary = summary::of_change(current.unwrap_or_default(), &patched.body);
                     Change { body: Some(patched.body), is_patch: true, summary }
@@ -226,8 +226,8 @@ impl Endpoints {
     ) -> Result<Page<EndpointsSummary>, Error> {
         let key = layout::endpoints_key(service::scope(snapshot)?);
         let view = self.runner.view(consistency).await?;
-        let after = after.map_or(Bound::Unbounded, |name| Bound::Excluded(Arc::<str>::from(name)));
-        let summary = |(name, item): (&Arc<str>, &Item)| EndpointsSummary {
+        let after = after.map(str::to_owned);
+        let summary = |(name, item): (&Arc<str>, Item<'_>)| EndpointsSummary {
             service: name.to_string(),
             revision: item.revision,
             hosts: hosts(&item.body).count(),
@@ -236,7 +236,8 @@ impl Endpoints {
         let page = move || {
             let group =
                 view.records.get(&key).and_then(|record| record.groups.get(ENDPOINTS_GROUP));
-            let items = group.map(|group| group.items.range((after, Bound::Unbounded)));
+            let start = after.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
+            let items = group.map(|group| group.items.starting_at(start));
             Page::first(limit, items.into_iter().flatten().map(summary))
         };
         self.runner.blocking_read(page).await

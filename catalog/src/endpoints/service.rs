@@ -46,7 +46,7 @@ impl Service {
         names::check_writable_name("service", &self.name)
     }
 
-    pub(crate) fn stored<'a>(&self, view: &'a View) -> Option<&'a Item> {
+    pub(crate) fn stored<'a>(&self, view: &'a View) -> Option<Item<'a>> {
         layout::live(view, &self.scope, &self.name)
     }
 
@@ -84,7 +84,7 @@ impl Service {
         }
         let revision = current.map(|item| item.revision);
         conditions.check(&self.subject(), revision)?;
-        let changed = current.map(|item| &item.body) != body.as_ref();
+        let changed = current.map(|item| &item.content.body) != body.as_ref();
         let conditions = vec![self.if_unchanged(view), SchemaId::of(view).condition()];
         Ok(Plan::new(conditions, changed.then(|| self.edit(body)), now_ms, revision.unwrap_or(0)))
     }

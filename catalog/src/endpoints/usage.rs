@@ -3,12 +3,12 @@
 //! Those writes are frequent, so they must not look through a snapshot's clusters, let alone through all snapshots.
 //! This index follows the store by the differences between views instead.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use chancery_proto::{Kind, Reference, Resource};
-use chancery_store::{Item, Key, Record, View};
+use chancery_store::{Group, Item, Key, Record, View};
 use imbl::OrdMap;
 
 use crate::model::layout::{self, SHARED, SupersededMeta};
@@ -29,9 +29,12 @@ enum Fact {
 #[derive(Default)]
 pub struct Usage {
     records: OrdMap<Key, Arc<Record>>,
-    /// How often each (fact, snapshot, name) is true, with the sum over all snapshots under [`SHARED`]. Keys are
-    /// hashes, which keeps a large fleet's index small; a collision could only cost a warning or a `force`.
+    /// How often each (fact, name) is true in all snapshots, under [`SHARED`], and in a snapshot's rollout, under its
+    /// name. Keys are hashes, which keeps the index small; a collision could only cost a warning or a `force`.
     counts: HashMap<u64, u32>,
+    /// For a service's hash and a cluster's name: in how many snapshots that cluster uses that service. Nothing here
+    /// grows with the snapshots that have the same clusters.
+    users: BTreeMap<(u64, Arc<str>), u32>,
     hasher: RandomState,
 }
 
@@ -51,15 +54,15 @@ impl Usage {
                     let group = record.and_then(|record| record.groups.get(kind.label()));
                     group.map(|group| group.items.clone()).unwrap_or_default()
                 });
-                for (name, old, new) in layout::changes(&old, &new) {
-                    old.inspect(|item| self.count_item(key, kind, name, item, -1));
-                    new.inspect(|item| self.count_item(key, kind, name, item, 1));
+                for (name, old, new) in old.changes(&new) {
+                    old.inspect(|item| self.count_item(key, kind, name, *item, -1));
+                    new.inspect(|item| self.count_item(key, kind, name, *item, 1));
                 }
             }
         }
     }
 
-    fn count_item(&mut self, key: &Key, kind: Kind, name: &str, item: &Item, step: i32) {
+    fn count_item(&mut self, key: &Key, kind: Kind, name: &Arc<str>, item: Item<'_>, step: i32) {
         let service = if key.kind == layout::ROLLOUT {
             let SupersededMeta { item: meta, .. } = layout::decode(&item.meta);
             service_among(meta.into_resource(kind, name, item.body.clone()))
@@ -69,10 +72,16 @@ impl Usage {
             self.count(Fact::Cluster, SHARED, name, step);
             service_of(name, item)
         };
-        if let Some(service) = service {
-            self.count(Fact::Used, &key.name, &service.name, step);
-            self.count(Fact::Used, SHARED, &service.name, step);
+        let Some(service) = service else { return };
+        self.count(Fact::Used, SHARED, &service.name, step);
+        if key.kind == layout::ROLLOUT {
+            return self.count(Fact::Used, &key.name, &service.name, step);
         }
+        let user = (self.hasher.hash_one(service.name.as_str()), name.clone());
+        match self.users.get(&user).unwrap_or(&0).saturating_add_signed(step) {
+            0 => self.users.remove(&user),
+            count => self.users.insert(user, count),
+        };
     }
 
     fn count(&mut self, fact: Fact, scope: &str, name: &str, step: i32) {
@@ -90,8 +99,25 @@ impl Usage {
     /// Whether a cluster of the snapshot, or with [`SHARED`] of any, takes its endpoints from the service.
     pub fn is_used(&self, scope: &str, service: &str) -> bool {
         let stack = || layout::meta(self.records.get(&layout::snapshot_key(scope))?).link;
-        self.any(Fact::Used, scope, service)
-            || stack().is_some_and(|link| self.any(Fact::Used, &link.stack, service))
+        let uses =
+            |scope: &str| self.any(Fact::Used, scope, service) || self.has_user(scope, service);
+        uses(scope) || stack().is_some_and(|link| uses(&link.stack))
+    }
+
+    /// Looks at the clusters that use the service in any snapshot, or at this snapshot's if those are fewer.
+    fn has_user(&self, snapshot: &str, service: &str) -> bool {
+        let record = self.records.get(&layout::snapshot_key(snapshot));
+        let group = record.and_then(|record| record.groups.get(Kind::Cluster.label()));
+        let Some(Group { items: clusters, .. }) = group else { return false };
+        let is_user = |name: &Arc<str>| {
+            let used = clusters.get(name).and_then(|cluster| service_of(name, cluster));
+            used.is_some_and(|used| used.name == service)
+        };
+        let hash = self.hasher.hash_one(service);
+        let users = self.users.range((hash, Arc::<str>::default())..).map(|(user, _)| user);
+        let mut names = users.take_while(|(of, _)| *of == hash).map(|(_, name)| name);
+        names.by_ref().take(clusters.len()).any(is_user)
+            || (names.next().is_some() && clusters.keys().any(is_user))
     }
 
     /// Why a live assignment of `service` in `scope` would not reach the proxies that its writer expects. `view` is the
@@ -102,8 +128,8 @@ impl Usage {
             let within = |name| {
                 let record = snapshot::current(view, name)
                     .filter(|record| !layout::meta(record).is_layer)?;
-                let item = record.item(kind.label(), service)?.clone();
-                Some((name, record, item))
+                let has_it = record.item(kind.label(), service).is_some();
+                has_it.then_some((name, record))
             };
             if scope != SHARED {
                 return within(scope);
@@ -119,7 +145,7 @@ impl Usage {
                  instead of this one; remove it from the snapshot to use live endpoints"
             ));
         }
-        let Some((snapshot, record, cluster)) = find(Fact::Cluster, Kind::Cluster) else {
+        let Some((snapshot, record)) = find(Fact::Cluster, Kind::Cluster) else {
             return Some(match scope {
                 SHARED => format!("no cluster of any snapshot uses the service {service:?} yet"),
                 _ if view.records.contains_key(&layout::snapshot_key(scope)) => {
@@ -132,7 +158,7 @@ impl Usage {
         };
         let fix = "to use live endpoints, write it with `type: EDS`, `eds_cluster_config: {eds_config: {ads: {}}}` \
                    and no `load_assignment`";
-        let why = match service_of(service, &cluster) {
+        let why = match service_of(service, record.item(Kind::Cluster.label(), service)?) {
             Some(used) if record.item(Kind::Endpoints.label(), &used.name).is_none() => {
                 format!("its service_name is {:?}; write the endpoints under that name", used.name)
             }
@@ -150,7 +176,7 @@ impl Usage {
     }
 }
 
-fn service_of(name: &str, cluster: &Item) -> Option<Reference> {
+fn service_of(name: &str, cluster: Item<'_>) -> Option<Reference> {
     service_among(layout::resource(Kind::Cluster, name, cluster))
 }
 

@@ -89,7 +89,7 @@ impl Hosts {
             self.put(view, resource, &mut live);
             match (empty_reason, workloads.item(VACANCY, name)) {
                 (Some(why), known) if known.is_none_or(|item| item.body != why.as_bytes()) => {
-                    let since = known.map_or(&now, |item| &item.meta);
+                    let since = known.map_or(&now, |item| &item.content.meta);
                     notes.put(VACANCY, name, why.clone(), since.clone());
                 }
                 (None, Some(_)) => notes.remove(VACANCY, name),
@@ -104,7 +104,8 @@ impl Hosts {
             notes.put(ORPHAN, name, recipe.clone(), "0");
         }
         let new = change.orphaned.iter().map(|orphan| (&*orphan.name, &orphan.recipe[..]));
-        let old = layout::items(&workloads, ORPHAN).map(|(name, item)| (name, &item.body[..]));
+        let old =
+            layout::items(&workloads, ORPHAN).map(|(name, item)| (name, &item.content.body[..]));
         for (name, recipe) in new.chain(old) {
             if let Some(resource) = change.of_orphan(objects, name, recipe) {
                 self.put(view, &resource, &mut live);

@@ -7,7 +7,7 @@ use chancery_store::{Item, Record, View};
 use parking_lot::Mutex;
 
 use super::stored::{self, Partition, PartitionRecord, STATUS};
-use crate::model::{Error, layout};
+use crate::model::Error;
 
 /// Two partitions at one moment. Cheap to clone.
 #[derive(Clone, Default)]
@@ -86,10 +86,10 @@ fn for_each_change(
     before: &Record,
     after: &Record,
     group: &str,
-    mut each: impl FnMut(&str, Option<&Item>) -> Result<(), Error>,
+    mut each: impl FnMut(&str, Option<Item<'_>>) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let [before, after] = [before, after].map(|record| {
         record.groups.get(group).map(|group| group.items.clone()).unwrap_or_default()
     });
-    layout::changes(&before, &after).try_for_each(|(name, _, item)| each(name, item))
+    before.changes(&after).try_for_each(|(name, _, item)| each(name, item))
 }

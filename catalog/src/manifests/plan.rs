@@ -98,7 +98,7 @@ impl Request {
         if routing.snapshots.is_empty() && !routing.edits.is_empty() {
             let paths: HashSet<_> = routing.edits.iter().map(|edit| edit.id.path()).collect();
             let made_from =
-                layout::items(&stored, ROLE).filter(|(_, role)| is_made_from(role, &paths));
+                layout::items(&stored, ROLE).filter(|(_, role)| is_made_from(*role, &paths));
             names.extend(made_from.map(|(name, _)| name));
         }
         // Applying the same objects again must not pass for their being live, nor wait for others' objects.
@@ -192,6 +192,6 @@ impl Request {
 }
 
 /// Whether one of these objects went into the role's snapshot.
-fn is_made_from(role: &Item, paths: &HashSet<String>) -> bool {
+fn is_made_from(role: Item<'_>, paths: &HashSet<String>) -> bool {
     stored::text(&role.body).lines().any(|path| paths.contains(path))
 }

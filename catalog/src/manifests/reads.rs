@@ -43,17 +43,17 @@ impl Selection {
         &self,
         partition: &'a PartitionRecord,
         kind: Kind,
-    ) -> impl Iterator<Item = (ObjectId, &'a Item)> + use<'a> {
+    ) -> impl Iterator<Item = (ObjectId, Item<'a>)> + use<'a> {
         let prefix =
             self.namespace.as_ref().map_or(String::new(), |namespace| format!("{namespace}/"));
         let after = self.after.as_ref();
         let start = match after.filter(|last| last.kind == kind).map(stored::item_name) {
-            Some(last) if last >= prefix => Bound::Excluded(Arc::<str>::from(last)),
-            _ => Bound::Included(prefix.as_str().into()),
+            Some(last) if last >= prefix => Bound::Excluded(last),
+            _ => Bound::Included(prefix.clone()),
         };
         let is_due = after.is_none_or(|last| last.kind <= kind);
         let group = partition.groups.get(kind.label()).filter(|_| is_due);
-        let items = group.map(|group| group.items.range((start, Bound::Unbounded)));
+        let items = group.map(|group| group.items.starting_at(start.as_ref().map(String::as_str)));
         let items =
             items.into_iter().flatten().take_while(move |(name, _)| name.starts_with(&prefix));
         items.map(move |(name, item)| (stored::id_of(kind, name), item))
@@ -63,7 +63,7 @@ impl Selection {
 impl Manifest {
     pub(super) fn new(
         id: ObjectId,
-        item: &Item,
+        item: Item<'_>,
         status: Option<Status>,
         reveal: bool,
     ) -> Result<Manifest, Error> {
@@ -111,7 +111,7 @@ impl LiveStatus {
         let mut status = stored::status(&path, item)?;
         let vacancies =
             status.assignments.iter().filter_map(|name| self.workloads.item(VACANCY, name));
-        let vacant = |item: &Item| {
+        let vacant = |item: Item<'_>| {
             let why = stored::text(&item.body).to_owned();
             Condition::new("NoEndpoints", true, "NoReadyEndpoints", why)
                 .since(stored::time_ms(item))

@@ -79,7 +79,7 @@ impl Partition {
 pub struct PartitionRecord(std::sync::Arc<Record>);
 
 impl PartitionRecord {
-    pub fn object(&self, id: &ObjectId) -> Option<&Item> {
+    pub fn object(&self, id: &ObjectId) -> Option<Item<'_>> {
         self.item(id.kind.label(), &item_name(id))
     }
 
@@ -102,12 +102,12 @@ pub fn id_of(kind: Kind, item_name: &str) -> ObjectId {
     ObjectId::new(kind, namespace, name)
 }
 
-pub fn object(id: &ObjectId, item: &Item) -> Result<Object, Error> {
+pub fn object(id: &ObjectId, item: Item<'_>) -> Result<Object, Error> {
     Object::from_stored(id.kind, item.body.clone())
         .map_err(|why| Error::Internal(format!("the stored {id} cannot be read: {why}")))
 }
 
-pub fn status(path: &str, item: &Item) -> Result<Status, Error> {
+pub fn status(path: &str, item: Item<'_>) -> Result<Status, Error> {
     serde_json::from_slice(&item.body)
         .map_err(|why| Error::Internal(format!("the status of {path} cannot be read: {why}")))
 }
@@ -116,7 +116,7 @@ pub fn text(bytes: &[u8]) -> &str {
     str::from_utf8(bytes).unwrap_or_default()
 }
 
-pub fn time_ms(item: &Item) -> u64 {
+pub fn time_ms(item: Item<'_>) -> u64 {
     text(&item.meta).parse().unwrap_or(0)
 }
 

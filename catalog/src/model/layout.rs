@@ -216,7 +216,7 @@ pub fn decode<M: Message + Default>(meta: &[u8]) -> M {
 }
 
 /// An item of a `snapshot` or `endpoints` record as a resource.
-pub fn resource(kind: Kind, name: &str, item: &Item) -> Resource {
+pub fn resource(kind: Kind, name: &str, item: Item<'_>) -> Resource {
     decode::<ItemMeta>(&item.meta).into_resource(kind, name, item.body.clone())
 }
 
@@ -279,17 +279,17 @@ pub fn reference(name: &str) -> Option<Reference> {
 pub fn items<'a>(
     record: &'a Record,
     group: &str,
-) -> impl Iterator<Item = (&'a str, &'a Item)> + use<'a> {
+) -> impl Iterator<Item = (&'a str, Item<'a>)> + use<'a> {
     record
         .groups
         .get(group)
         .into_iter()
-        .flat_map(|group| &group.items)
+        .flat_map(|group| group.items.iter())
         .map(|(name, item)| (&**name, item))
 }
 
 /// The live assignment of a service in one scope, without falling back to the shared one.
-pub fn live<'a>(view: &'a View, snapshot: &str, service: &str) -> Option<&'a Item> {
+pub fn live<'a>(view: &'a View, snapshot: &str, service: &str) -> Option<Item<'a>> {
     view.records.get(&endpoints_key(snapshot))?.item(ENDPOINTS_GROUP, service)
 }
 
@@ -309,7 +309,7 @@ pub fn records<'a>(
         .map(|(key, record)| (key.name.as_str(), record))
 }
 
-pub fn is_stored_as(resource: &Resource, item: &Item) -> bool {
+pub fn is_stored_as(resource: &Resource, item: Item<'_>) -> bool {
     resource.body == item.body && encode(&ItemMeta::of(resource)) == item.meta
 }
 

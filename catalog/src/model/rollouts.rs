@@ -135,14 +135,15 @@ impl<'a> StoredRollout<'a> {
         self.rollout.last_good.revisions.get(kind.label()).copied().unwrap_or(0)
     }
 
-    fn waves(&self) -> impl Iterator<Item = &'a Item> + use<'a> {
+    fn waves(&self) -> impl Iterator<Item = Item<'a>> + use<'a> {
         layout::items(self.record, WAVES_GROUP).map(|(_, item)| item)
     }
 
     /// For each open wave, the keys of the proxies that were connected when it took them.
     pub fn members(&self) -> Vec<Vec<u64>> {
-        let keys =
-            |wave: &Item| wave.body.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+        let keys = |wave: Item<'_>| {
+            wave.body.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect()
+        };
         self.waves().map(keys).collect()
     }
 
@@ -165,7 +166,7 @@ impl<'a> StoredRollout<'a> {
     pub fn replaced(
         &self,
         kind: Kind,
-    ) -> impl Iterator<Item = (Resource, &'a Item, u64)> + use<'a> {
+    ) -> impl Iterator<Item = (Resource, Item<'a>, u64)> + use<'a> {
         layout::items(self.record, kind.label()).map(move |(name, item)| {
             let meta: SupersededMeta = layout::decode(&item.meta);
             (meta.item.into_resource(kind, name, item.body.clone()), item, meta.written)

@@ -108,7 +108,9 @@ fn merge(own: &Record, link: &Link, stack: &Record) -> Record {
     for (name, group) in &own.groups {
         let merged = groups.entry(name.clone()).or_default();
         merged.revision = merged.revision.max(group.revision);
-        merged.items.extend(group.items.iter().map(|(name, item)| (name.clone(), item.clone())));
+        for item in group.items.values() {
+            merged.items.insert(item.content.clone(), item.revision);
+        }
     }
     let mut external_clusters = [own, stack].map(layout::external_clusters).concat();
     external_clusters.sort();

@@ -59,7 +59,7 @@ impl Token {
         self.expires_ms.is_some_and(|expires_ms| expires_ms <= now_ms)
     }
 
-    fn stored(sha256: &str, item: &Item) -> Option<Token> {
+    fn stored(sha256: &str, item: Item<'_>) -> Option<Token> {
         let token = serde_json::from_slice(&item.meta).ok()?;
         Some(Token { sha256: sha256.to_owned(), revision: item.revision, ..token })
     }

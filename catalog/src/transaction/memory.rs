@@ -145,7 +145,7 @@ pub fn snapshot_cost(store: &Store, name: &str, version: Option<u64>) -> u64 {
 }
 
 /// The same for a live assignment.
-pub fn assignment_cost(stored: Option<&Item>) -> u64 {
+pub fn assignment_cost(stored: Option<Item<'_>>) -> u64 {
     stored.map_or(0, |item| DECODED * item.body.len() as u64)
 }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
 use chancery_proto::Schema;
-use chancery_store::{Condition, View};
+use chancery_store::{Condition, Item, View};
 use parking_lot::Mutex;
 
 use crate::model::layout;
@@ -32,7 +32,7 @@ impl SchemaId {
 }
 
 /// The descriptor sets of a view, by name.
-pub fn sets(view: &View) -> impl Iterator<Item = (&str, &chancery_store::Item)> {
+pub fn sets(view: &View) -> impl Iterator<Item = (&str, Item<'_>)> {
     let record = view.records.get(&layout::descriptors_key());
     record.into_iter().flat_map(|record| layout::items(record, layout::SETS_GROUP))
 }
@@ -70,7 +70,7 @@ fn build(view: &View) -> Schema {
         return Schema::builtin();
     }
     // The sets were checked when they were written, but perhaps by a release with other built-in types.
-    Schema::with_descriptors(sets(view).map(|(_, set)| &set.body[..])).unwrap_or_else(|problems| {
+    Schema::with_descriptors(sets(view).map(|(_, set)| &set.content.body[..])).unwrap_or_else(|problems| {
         tracing::error!(problems = ?problems.to_string(), "stored descriptor sets do not load; using built-in types");
         Schema::builtin()
     })

@@ -8,7 +8,6 @@ use chancery_catalog::layout;
 use chancery_proto::{Kind, Resource};
 use chancery_store::{BodyHash, Group, Item};
 use chancery_xds::{Content, Entry, Name, Table};
-use imbl::OrdMap;
 
 /// One `Content` for each distinct resource, however many snapshots hold it.
 #[derive(Default)]
@@ -40,10 +39,11 @@ impl Contents {
             None => table.remove(name),
         });
         table.revision = group.revision;
+        table.share();
         Arc::new(table)
     }
 
-    fn content(&mut self, kind: Kind, name: &str, item: &Item) -> Arc<Content> {
+    fn content(&mut self, kind: Kind, name: &str, item: Item<'_>) -> Arc<Content> {
         self.intern((kind, item.hash, item.meta.clone()), || layout::resource(kind, name, item))
     }
 
@@ -69,10 +69,9 @@ impl Contents {
 pub fn for_each_change(
     before: Option<&Group>,
     after: Option<&Group>,
-    mut each: impl FnMut(&Name, Option<&Item>, Option<&Item>),
+    mut each: impl FnMut(&Name, Option<Item<'_>>, Option<Item<'_>>),
 ) {
-    let none = OrdMap::new();
-    let (before, after) =
-        (before.map_or(&none, |group| &group.items), after.map_or(&none, |group| &group.items));
-    layout::changes(before, after).for_each(|(name, before, after)| each(name, before, after));
+    let none = Group::default();
+    let (before, after) = (&before.unwrap_or(&none).items, &after.unwrap_or(&none).items);
+    before.changes(after).for_each(|(name, before, after)| each(name, before, after));
 }

@@ -5,7 +5,7 @@ use chancery_api::endpoints::EndpointsWritten;
 use chancery_api::snapshots::SnapshotWritten;
 use serde_json::json;
 
-use crate::files::{BOOTSTRAP, hosts, variant};
+use crate::files::{BOOTSTRAP, cluster, file, hosts, variant};
 use crate::harness::{column, replica};
 
 #[tokio::test]
@@ -114,6 +114,31 @@ async fn endpoints_stay_out_of_versions_and_warn_when_they_reach_nobody() {
     ] {
         let written: EndpointsWritten = call.parse().await;
         assert!(written.warnings[0].contains(words), "{written:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_service_is_used_only_where_a_cluster_names_it() {
+    let api = replica().await;
+    let user = |name: &str, service: &str| {
+        let mut cluster = cluster(name, 1);
+        cluster["eds_cluster_config"]["service_name"] = service.into();
+        cluster
+    };
+    // The service has more users than most of these have clusters.
+    let snapshots = [
+        ("first", vec![user("a", "db")], true),
+        ("last", vec![user("z", "db")], true),
+        ("same-name", vec![user("a", "other")], false),
+        ("many", vec![user("a", "other"), user("m", "db"), user("z", "other")], true),
+    ];
+    for (name, clusters, _) in snapshots.clone() {
+        api.put(&format!("/v1/snapshots/{name}"), file(clusters)).expect(201).await;
+    }
+    for (name, _, is_used) in snapshots {
+        let path = format!("/v1/snapshots/{name}/endpoints/db");
+        let written: EndpointsWritten = api.put(&path, hosts([1])).parse().await;
+        assert_eq!(written.warnings.is_empty(), is_used, "{name}: {written:?}");
     }
 }
 

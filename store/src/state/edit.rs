@@ -75,6 +75,9 @@ impl<'a> Draft<'a> {
         if !changed {
             return Ok(());
         }
+        for group in record.groups.values_mut().filter(|group| group.revision == self.revision) {
+            group.items.share();
+        }
         if let Some(version) = &edit.version {
             self.make_version(key, &mut record, version);
         }
@@ -95,43 +98,38 @@ impl<'a> Draft<'a> {
         let content = self.state.bodies.hold(hash, (&put.name, &put.meta), own);
         self.state.row_bytes += item_cost(key, &put.group, &put.name, &put.meta);
 
-        let name = content.name.clone();
         let group = record.groups.entry(put.group.clone()).or_default();
         group.revision = self.revision;
-        let old = group.items.insert(name.clone(), Item { content, revision: self.revision });
+        let old = group.items.insert(content, self.revision);
         if record.groups.len() > MAX_GROUPS {
             return Err(invalid(format!("{key} would have more than {MAX_GROUPS} groups")));
         }
-        if let Some(old) = old {
-            self.supersede(key, record.version.as_ref(), &put.group, name, &old);
+        if let Some((content, revision)) = &old {
+            let old = Item { content, revision: *revision };
+            self.supersede(key, record.version.as_ref(), &put.group, old);
         }
         Ok(true)
     }
 
     fn remove(&mut self, key: &Key, record: &mut Record, group_name: &str, name: &str) -> bool {
         let Some(group) = record.groups.get_mut(group_name) else { return false };
-        let Some((name, old)) = group.items.remove_with_key(name) else { return false };
+        let Some((content, revision)) = group.items.remove(name) else { return false };
         group.revision = self.revision;
-        self.supersede(key, record.version.as_ref(), group_name, name, &old);
+        let old = Item { content: &content, revision };
+        self.supersede(key, record.version.as_ref(), group_name, old);
         true
     }
 
     /// Releases a current item. It moves to history if the latest version has it.
-    fn supersede(
-        &mut self,
-        key: &Key,
-        latest: Option<&VersionInfo>,
-        group: &str,
-        name: Arc<str>,
-        old: &Item,
-    ) {
+    fn supersede(&mut self, key: &Key, latest: Option<&VersionInfo>, group: &str, old: Item<'_>) {
+        let name = &old.name;
         if latest.is_some_and(|version| version.revision >= old.revision) {
             let id =
                 SupersededId { superseded: self.revision, group: group.into(), name: name.clone() };
             let State { histories, bodies, .. } = &mut self.state;
             histories.add_superseded(bodies, key, id, old.into(), old.body.len() as u64);
         }
-        self.state.row_bytes -= item_cost(key, group, &name, &old.meta);
+        self.state.row_bytes -= item_cost(key, group, name, &old.meta);
         self.state.bodies.recount(old.hash, |body| body.current -= 1);
     }
 
@@ -213,8 +211,8 @@ impl<'a> Draft<'a> {
         self.state.revision = self.revision;
         self.state.row_bytes -= record_cost(key, &record);
         for (group_name, group) in &record.groups {
-            for (name, item) in &group.items {
-                self.supersede(key, None, group_name, name.clone(), item);
+            for item in group.items.values() {
+                self.supersede(key, None, group_name, item);
             }
         }
         self.state.histories.remove(&mut self.state.bodies, key);
@@ -230,7 +228,7 @@ impl<'a> Draft<'a> {
         let before = self.state.usage();
         self.state.row_bytes -= record_cost(from, &record);
         for (group_name, group) in &record.groups {
-            for (name, item) in &group.items {
+            for (name, item) in group.items.iter() {
                 self.state.row_bytes += item_cost(to, group_name, name, &item.meta);
                 self.state.row_bytes -= item_cost(from, group_name, name, &item.meta);
             }

@@ -58,8 +58,8 @@ pub(super) struct SupersededItem {
     pub revision: u64,
 }
 
-impl From<&Item> for SupersededItem {
-    fn from(item: &Item) -> SupersededItem {
+impl From<Item<'_>> for SupersededItem {
+    fn from(item: Item<'_>) -> SupersededItem {
         SupersededItem { hash: item.hash, meta: item.meta.clone(), revision: item.revision }
     }
 }
@@ -104,8 +104,8 @@ impl History {
             let body = fetch(&item.hash)?;
             let content =
                 Content { name: id.name.clone(), hash: item.hash, body, meta: item.meta.clone() };
-            let item = Item { content: Arc::new(content), revision: item.revision };
-            groups.entry(id.group.to_string()).or_default().items.insert(id.name.clone(), item);
+            let group = groups.entry(id.group.to_string()).or_default();
+            group.items.insert(Arc::new(content), item.revision);
         }
         Ok(Some(Record {
             revision: at,

@@ -1,11 +1,12 @@
 //! Rebuilding the state from rows. Counts, usage and indexes are not stored, and are derived here.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
 use bytes::Bytes;
+use chancery_map::SharedMap;
 
 use super::{
     State,
@@ -15,7 +16,7 @@ use super::{
     usage::{item_cost, record_cost},
 };
 use crate::{
-    BodyHash, Group, Item, Key, Record, VersionInfo,
+    BodyHash, Group, Key, Record, VersionInfo,
     format::{self as pb, Content},
 };
 
@@ -23,10 +24,23 @@ use crate::{
 #[derive(Default)]
 pub struct Loader {
     state: State,
-    /// Current items, waiting for their bodies.
-    items: Vec<(BodyHash, pb::ItemRow)>,
+    /// Each group's current items, waiting for their bodies.
+    groups: BTreeMap<(Key, String), WaitingItems>,
+    /// Thousands of records may have the same item, and loading must not take memory for each.
+    distinct: HashSet<Arc<Waiting>>,
     wanted: HashSet<BodyHash>,
     bodies: HashMap<BodyHash, Bytes>,
+}
+
+/// With their revisions.
+type WaitingItems = Vec<(Arc<Waiting>, u64)>;
+
+/// An item without its body.
+#[derive(PartialEq, Eq, Hash)]
+struct Waiting {
+    name: String,
+    hash: BodyHash,
+    meta: Vec<u8>,
 }
 
 impl Loader {
@@ -78,7 +92,10 @@ impl Loader {
                 }
                 if row.superseded == 0 {
                     self.wanted.insert(hash);
-                    self.items.push((hash, row));
+                    let item = Arc::new(Waiting { name: row.name, hash, meta: row.meta.to_vec() });
+                    let item = self.distinct.get(&item).cloned().unwrap_or(item);
+                    self.distinct.insert(item.clone());
+                    self.groups.entry((row.key, row.group)).or_default().push((item, row.revision));
                 } else {
                     let (group, name) = (row.group.into(), row.name.into());
                     let id = SupersededId { superseded: row.superseded, group, name };
@@ -116,14 +133,18 @@ impl Loader {
     }
 
     pub fn finish(self) -> Result<State, String> {
-        let Loader { mut state, items, bodies, .. } = self;
-        for (hash, row) in items {
-            let bytes = bodies.get(&hash).ok_or_else(|| format!("body {hash} is missing"))?;
-            let content = state.bodies.hold(hash, (&row.name, &row.meta), || bytes.clone());
-            state.row_bytes += item_cost(&row.key, &row.group, &row.name, &row.meta);
-            let groups = &mut record_mut(&mut state, &row.key)?.groups;
-            let group = groups.get_mut(&row.group).ok_or("an item without its group")?;
-            group.items.insert(content.name.clone(), Item { content, revision: row.revision });
+        let Loader { mut state, groups, bodies, .. } = self;
+        for ((key, label), waiting) in groups {
+            let mut items = SharedMap::default();
+            for (item, revision) in waiting {
+                let Waiting { name, hash, meta } = &*item;
+                let bytes = bodies.get(hash).ok_or_else(|| format!("body {hash} is missing"))?;
+                items.insert(state.bodies.hold(*hash, (name, meta), || bytes.clone()), revision);
+                state.row_bytes += item_cost(&key, &label, name, meta);
+            }
+            items.share();
+            let groups = &mut record_mut(&mut state, &key)?.groups;
+            groups.get_mut(&label).ok_or("an item without its group")?.items = items;
         }
         Ok(state)
     }

@@ -15,7 +15,7 @@ use super::{
     replies::Session,
 };
 use crate::{
-    BodyHash, Group, Key, Record,
+    BodyHash, Group, Item, Key, Record,
     format::{self as pb, Content},
 };
 
@@ -105,8 +105,9 @@ fn record_rows(
     // A current item is stored as one that revision 0 has superseded.
     let current = record.groups.clone().into_iter().flat_map(|(group, Group { items, .. })| {
         let group: Arc<str> = group.into();
-        items.into_iter().map(move |(name, item)| {
-            (SupersededId { superseded: 0, group: group.clone(), name }, (&item).into())
+        items.into_values().map(move |(content, revision)| {
+            let (name, item) = (content.name.clone(), Item { content: &content, revision });
+            (SupersededId { superseded: 0, group: group.clone(), name }, item.into())
         })
     });
     let (record_key, versions) = (key.clone(), history.versions.into_iter());

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use chancery_map::{Chunks, Named, Slot};
 use chancery_proto::{Kind, Resource};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -85,6 +86,23 @@ impl Content {
 
     pub(crate) fn references_to(&self, kind: Kind) -> impl Iterator<Item = &Name> {
         self.references.iter().filter(move |(to, _)| *to == kind).map(|(_, name)| name)
+    }
+}
+
+impl PartialEq for Content {
+    fn eq(&self, other: &Content) -> bool {
+        self.hash == other.hash
+    }
+}
+
+impl Named for Content {
+    fn name(this: &Arc<Content>) -> &Name {
+        &this.name
+    }
+
+    fn chunks() -> &'static Chunks<Content> {
+        static CHUNKS: Chunks<Content> = Chunks::new(Default::default);
+        &CHUNKS
     }
 }
 
@@ -181,6 +199,12 @@ impl Entry {
     pub(crate) fn to_resource(&self, kind: Kind, version: String) -> response::Resource {
         let aliases = self.content.aliases.to_vec();
         response::Resource { resource: self.to_any(kind), aliases, ..self.to_heartbeat(version) }
+    }
+}
+
+impl From<Slot<'_, Content>> for Entry {
+    fn from(slot: Slot<'_, Content>) -> Entry {
+        Entry { content: slot.content.clone(), revision: slot.revision }
     }
 }
 

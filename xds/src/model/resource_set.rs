@@ -78,9 +78,7 @@ impl ResourceSet {
         self.layers()
             .find_map(|layer| layer.get(name))
             .map(|entry| {
-                self.preference()
-                    .and_then(|preference| preference.variant(entry))
-                    .unwrap_or_else(|| entry.clone())
+                self.preference().and_then(|preference| preference.variant(&entry)).unwrap_or(entry)
             })
             .map(|entry| if self.is_for_grpc() { entry.for_grpc() } else { entry })
             .or_else(|| live_names().then(|| Entry::empty(name)))

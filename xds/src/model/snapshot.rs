@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chancery_proto::Kind;
 
-use super::entry::Entry;
+use super::entry::{Content, Entry};
 use super::kinds::{Phase, phase};
 use super::recent_changes::{RecentChanges, Retired};
 use super::rollout::{Cohort, RolloutSide};
@@ -56,14 +56,14 @@ impl Snapshot {
         external_clusters: &[String],
         recent: RecentChanges,
     ) -> Snapshot {
-        let clusters = tables[Kind::Cluster as usize].entries();
-        let live_names = clusters
-            .flat_map(|cluster| cluster.content.references_to(Kind::Endpoints).cloned())
+        let clusters = tables[Kind::Cluster as usize].contents();
+        let live_names: NameSet = clusters
+            .flat_map(|cluster| cluster.references_to(Kind::Endpoints).cloned())
             .chain(external_clusters.iter().map(|name| Name::from(name.as_str())))
             .filter(|name| !tables[Kind::Endpoints as usize].contains(name))
             .collect();
         let regional_names = Arc::new(regional_names(&tables[Kind::Cluster as usize], &recent));
-        let (live_names, side) = (Arc::new(live_names), RolloutSide::default());
+        let (live_names, side) = (Arc::new(live_names.shared()), RolloutSide::default());
         Snapshot {
             name,
             version,
@@ -88,7 +88,7 @@ impl Snapshot {
             }
             let mut moved = Table::clone(table);
             for entry in table.entries().filter(|entry| entry.revision > after) {
-                moved.insert(Entry { revision, ..entry.clone() });
+                moved.insert(Entry { revision, ..entry });
             }
             moved.revision = revision;
             Arc::new(moved)
@@ -257,15 +257,15 @@ impl Snapshot {
 /// The assignments of clusters that prefer a proxy's own region. A retiring cluster counts, unless a current one has
 /// taken over its assignment.
 fn regional_names(clusters: &Table, recent: &RecentChanges) -> NameSet {
-    let assignments = |cluster: &Entry| {
-        cluster.content.references_to(Kind::Endpoints).cloned().collect::<Vec<_>>()
+    let assignments = |cluster: &Arc<Content>| {
+        cluster.references_to(Kind::Endpoints).cloned().collect::<Vec<_>>()
     };
-    let prefers = |cluster: &&Entry| cluster.content.prefers_own_region;
-    let retired = recent.of_kind(Kind::Cluster).map(|retired| &retired.entry);
+    let prefers = |cluster: &&Arc<Content>| cluster.prefers_own_region;
+    let retired = recent.of_kind(Kind::Cluster).map(|retired| &retired.entry.content);
     let mut names: NameSet = retired.filter(prefers).flat_map(assignments).collect();
     if !names.is_empty() {
-        clusters.entries().flat_map(assignments).for_each(|name| _ = names.remove(&name));
+        clusters.contents().flat_map(assignments).for_each(|name| _ = names.remove(&name));
     }
-    names.extend(clusters.entries().filter(prefers).flat_map(assignments));
-    names
+    names.extend(clusters.contents().filter(prefers).flat_map(assignments));
+    names.shared()
 }

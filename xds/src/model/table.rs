@@ -3,16 +3,16 @@
 use std::ops::Bound;
 use std::sync::{Arc, LazyLock};
 
-use imbl::ordmap::DiffItem;
-use imbl::{OrdMap, OrdSet};
+use chancery_map::SharedMap;
+use imbl::OrdSet;
 
-use super::entry::Entry;
+use super::entry::{Content, Entry};
 use crate::names::Name;
 
 /// A persistent map: a copy costs nothing, and comparing a table with its descendant costs only the changes.
 #[derive(Clone, Debug, Default)]
 pub struct Table {
-    entries: OrdMap<Name, Entry>,
+    entries: SharedMap<Content>,
     with_ttl: OrdSet<Name>,
     digest: u64,
     entry_ids: u64,
@@ -33,20 +33,31 @@ impl Table {
     }
 
     pub fn insert(&mut self, entry: Entry) {
-        self.remove(entry.name());
+        let old = self.entries.insert(entry.content.clone(), entry.revision);
+        self.forget(old);
         self.digest = self.digest.wrapping_add(entry.hash());
         self.entry_ids = self.entry_ids.wrapping_add(entry.id());
         if entry.content.ttl.is_some() {
             self.with_ttl.insert(entry.name().clone());
         }
-        self.entries.insert(entry.name().clone(), entry);
     }
 
     pub fn remove(&mut self, name: &str) {
-        let Some(old) = self.entries.remove(name) else { return };
+        let old = self.entries.remove(name);
+        self.forget(old);
+    }
+
+    fn forget(&mut self, old: Option<(Arc<Content>, u64)>) {
+        let Some((content, revision)) = old else { return };
+        let old = Entry { content, revision };
         self.digest = self.digest.wrapping_sub(old.hash());
         self.entry_ids = self.entry_ids.wrapping_sub(old.id());
-        self.with_ttl.remove(name);
+        self.with_ttl.remove(old.name());
+    }
+
+    /// From now on it shares memory with the other tables that have the same contents, at whatever revisions.
+    pub fn share(&mut self) {
+        self.entries.share();
     }
 
     /// These entries in place of those of `base`.
@@ -55,7 +66,7 @@ impl Table {
             return base.clone();
         }
         let mut table = Table::clone(base);
-        self.entries().for_each(|entry| table.insert(entry.clone()));
+        self.entries().for_each(|entry| table.insert(entry));
         table.revision = self.revision.max(base.revision);
         Arc::new(table)
     }
@@ -74,19 +85,23 @@ impl Table {
         self.entries.is_empty()
     }
 
-    pub(crate) fn get(&self, name: &str) -> Option<&Entry> {
-        self.entries.get(name)
+    pub(crate) fn get(&self, name: &str) -> Option<Entry> {
+        self.entries.get(name).map(Entry::from)
     }
 
     pub(crate) fn contains(&self, name: &str) -> bool {
         self.entries.contains_key(name)
     }
 
-    pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.values()
+    pub(crate) fn entries(&self) -> impl Iterator<Item = Entry> {
+        self.entries.values().map(Entry::from)
     }
 
-    pub(crate) fn with_ttl(&self) -> impl Iterator<Item = &Entry> {
+    pub(crate) fn contents(&self) -> impl Iterator<Item = &Arc<Content>> {
+        self.entries.contents()
+    }
+
+    pub(crate) fn with_ttl(&self) -> impl Iterator<Item = Entry> {
         self.with_ttl.iter().filter_map(|name| self.get(name))
     }
 
@@ -94,25 +109,23 @@ impl Table {
         !self.with_ttl.is_empty()
     }
 
-    pub(crate) fn starting_with<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a Entry> {
-        let from = self.entries.range::<_, str>((Bound::Included(prefix), Bound::Unbounded));
-        from.take_while(move |(name, _)| name.starts_with(prefix)).map(|(_, entry)| entry)
+    pub(crate) fn starting_with<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = Entry> {
+        let from = self.entries.starting_at(Bound::Included(prefix));
+        from.take_while(move |(name, _)| name.starts_with(prefix)).map(|(_, slot)| slot.into())
     }
 
     /// Each name whose entry differs in `next`, with the entry on either side.
     pub(crate) fn changes<'a>(&'a self, next: &'a Table) -> impl Iterator<Item = Change<'a>> {
-        self.entries.diff(&next.entries).map(|item| match item {
-            DiffItem::Add(name, new) => Change { name, old: None, new: Some(new) },
-            DiffItem::Remove(name, old) => Change { name, old: Some(old), new: None },
-            DiffItem::Update { old: (name, old), new: (_, new) } => {
-                Change { name, old: Some(old), new: Some(new) }
-            }
+        self.entries.changes(&next.entries).map(|(name, old, new)| Change {
+            name,
+            old: old.map(Entry::from),
+            new: new.map(Entry::from),
         })
     }
 }
 
 pub(crate) struct Change<'a> {
     pub name: &'a Name,
-    pub old: Option<&'a Entry>,
-    pub new: Option<&'a Entry>,
+    pub old: Option<Entry>,
+    pub new: Option<Entry>,
 }

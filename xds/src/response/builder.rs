@@ -197,13 +197,14 @@ impl ResponseSpec<'_> {
         if asked.is_empty() {
             return asked;
         }
-        let hosts = self.to.table.entries();
-        let by_alias: HashMap<&str, &Entry> = hosts
-            .flat_map(|host| host.content.aliases.iter().map(move |alias| (alias.as_str(), host)))
+        let hosts = self.to.table.contents();
+        let by_alias: HashMap<&str, &Name> = hosts
+            .flat_map(|host| host.aliases.iter().map(move |alias| (alias.as_str(), &host.name)))
             .collect();
         let unresolved = asked.into_iter().filter(|alias| {
-            let Some(&host) = by_alias.get(&**alias) else { return true };
-            difference.send.insert(host.name().clone(), host.clone());
+            let host = by_alias.get(&**alias).and_then(|name| self.to.table.get(name));
+            let Some(host) = host else { return true };
+            difference.send.insert(host.name().clone(), host);
             false
         });
         unresolved.collect()
@@ -239,13 +240,13 @@ pub fn digest(entries: &[Entry]) -> u64 {
 pub fn heartbeat(
     kind: Kind,
     version: Version,
-    entries: &[&Entry],
+    entries: &[Entry],
     caches: &Caches,
 ) -> EncodedResponse {
     let epoch = version.position.epoch;
     let summary =
         ResponseSummary { nonce: caches.next_nonce(), version, ..ResponseSummary::default() };
-    let renew = |entry: &&Entry| {
+    let renew = |entry: &Entry| {
         entry.to_heartbeat(Version::new(epoch, entry.revision, entry.hash()).to_string())
     };
     let frame = delta_frame(kind, &summary, entries.iter().map(renew).collect(), Vec::new());

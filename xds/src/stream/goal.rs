@@ -139,14 +139,15 @@ fn ahead_of_goal(
     let id = combine([from.id(), to.id(), old_clusters.id(), new_clusters.id()]);
     caches.tables.intern(id, || {
         let changes = old_clusters.changes(new_clusters);
-        let changed = changes.flat_map(|change| change.old.into_iter().chain(change.new));
+        let changed: Vec<_> =
+            changes.flat_map(|change| change.old.into_iter().chain(change.new)).collect();
         let waiting: HashSet<_> =
-            changed.flat_map(|cluster| cluster.content.references_to(kind)).collect();
+            changed.iter().flat_map(|cluster| cluster.content.references_to(kind)).collect();
         let ahead = from.changes(to).filter(|change| !waiting.contains(change.name));
         let mut table = Table::clone(from);
         for entry in ahead.filter_map(|change| change.new) {
             table.revision = table.revision.max(entry.revision);
-            table.insert(entry.clone());
+            table.insert(entry);
         }
         table
     })

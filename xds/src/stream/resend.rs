@@ -70,9 +70,9 @@ fn awaited_by_clusters(stream: &Stream, now: Micros) -> References {
     let is_awaited = |to: &&(Kind, Name)| matches!(to.0, Kind::Secret | Kind::Extension);
     if let Some(goal) = stream.goal.as_ref().filter(|_| may_warm && stream.only_kind.is_none()) {
         let retired = goal.snapshot.recent_changes().of_kind(Kind::Cluster);
-        let current = goal.snapshot.table(Kind::Cluster).entries();
-        let all = current.chain(retired.map(|retired| &retired.entry));
-        let names = all.flat_map(|cluster| &cluster.content.references);
+        let current = goal.snapshot.table(Kind::Cluster).contents();
+        let all = current.chain(retired.map(|retired| &retired.entry.content));
+        let names = all.flat_map(|cluster| &cluster.references);
         references.names.extend(names.filter(is_awaited).cloned());
     }
     let unanswered = clusters.into_iter().flat_map(Watch::unanswered);

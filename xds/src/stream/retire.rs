@@ -129,12 +129,13 @@ fn held_until(
 }
 
 /// The entries that stay in any case, and so keep the resources that they refer to.
-fn roots<'a>(stream: &'a Stream, cx: &Context<'_>) -> Vec<(Kind, &'a Entry)> {
+fn roots(stream: &Stream, cx: &Context<'_>) -> Vec<(Kind, Entry)> {
     let is_held = |watch, retiring| {
         held_until(stream, watch, retiring, cx).is_some_and(|until| until > cx.now.at)
     };
     let held = all_retiring(stream).filter(|(watch, retiring)| is_held(watch, retiring));
-    let mut roots: Vec<_> = held.map(|(watch, retiring)| (watch.kind, &retiring.entry)).collect();
+    let mut roots: Vec<_> =
+        held.map(|(watch, retiring)| (watch.kind, retiring.entry.clone())).collect();
 
     // A resource stays, without a time limit, until the proxy accepts the change that stops using it.
     for watch in users(stream) {
@@ -159,7 +160,7 @@ fn in_use(stream: &Stream, cx: &Context<'_>) -> BTreeSet<(Kind, Name)> {
         for key in &entry.content.references {
             let retiring = stream.watch(key.0).and_then(|watch| watch.retiring.get(&key.1));
             let unvisited = retiring.filter(|_| in_use.insert(key.clone()));
-            to_visit.extend(unvisited.map(|retiring| (key.0, &retiring.entry)));
+            to_visit.extend(unvisited.map(|retiring| (key.0, retiring.entry.clone())));
         }
     }
     in_use

@@ -131,8 +131,8 @@ impl Stream {
         let routes_blocked = self.routes_blocked.unwrap_or_else(|| {
             let kinds = Kind::ALL.into_iter().filter(|kind| phase(*kind) == Phase::Routes);
             kinds
-                .flat_map(|kind| goal.snapshot.table(kind).entries())
-                .flat_map(|entry| entry.content.references_to(Kind::Cluster))
+                .flat_map(|kind| goal.snapshot.table(kind).contents())
+                .flat_map(|content| content.references_to(Kind::Cluster))
                 .any(|name| clusters.base.contains(name) && !clusters.accepted.contains(name))
         });
         *self.routes_blocked.insert(routes_blocked)

@@ -27,7 +27,7 @@ pub fn rebase(
         for change in old.changes(&base) {
             watch.retiring.remove(change.name);
             let removed = change.old.filter(|_| change.new.is_none());
-            if let Some(entry) = removed.and_then(|old| entry_to_keep(watch, old)) {
+            if let Some(entry) = removed.and_then(|old| entry_to_keep(watch, &old)) {
                 watch.retire(entry, goal, other_snapshot, cx);
                 retires_more = true;
             }
@@ -46,12 +46,13 @@ fn entry_to_keep(watch: &Watch, old: &Entry) -> Option<Entry> {
     match phase(watch.kind) {
         Phase::Dependencies if !watch.is_uncertain(name) => Some(old.clone()),
         Phase::Dependencies | Phase::Clusters => {
-            let cannot_be_restored = watch.is_uncertain(name) && accepted?.content.body.is_none();
-            if cannot_be_restored { Some(Entry::unknown(name)) } else { accepted.cloned() }
+            let cannot_be_restored =
+                watch.is_uncertain(name) && accepted.as_ref()?.content.body.is_none();
+            if cannot_be_restored { Some(Entry::unknown(name)) } else { accepted }
         }
         Phase::Routes => {
             let settled = accepted.filter(|_| !watch.is_in_flight() && !watch.is_uncertain(name));
-            Some(settled.cloned().unwrap_or_else(|| Entry::unknown(name)))
+            Some(settled.unwrap_or_else(|| Entry::unknown(name)))
         }
     }
 }

@@ -220,7 +220,7 @@ fn referenced_since(kind: Kind, seen: u64, snapshot: &Snapshot) -> References {
             || (other == Kind::Route && references.of(other).next().is_some());
         if is_resent || table.revision > seen {
             let new = table.entries().filter(|entry| is_resent || entry.revision > seen);
-            new.for_each(|entry| references.add(other, entry));
+            new.for_each(|entry| references.add(other, &entry));
         }
     }
     references

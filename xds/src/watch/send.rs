@@ -122,7 +122,7 @@ impl Sender<'_> {
             return;
         }
         let table = watch.sent.table.clone();
-        let entries: Vec<&Entry> =
+        let entries: Vec<Entry> =
             table.with_ttl().filter(|entry| watch.subscription.covers(entry.name())).collect();
         let period =
             entries.iter().filter_map(|entry| entry.content.ttl).min().map(|ttl| micros(ttl) / 3);

@@ -249,7 +249,7 @@ impl Watch {
             return false;
         }
         let can_restamp =
-            |entry: &&Entry| entry.content.ttl.is_none() && self.subscription.covers(entry.name());
+            |entry: &Entry| entry.content.ttl.is_none() && self.subscription.covers(entry.name());
         let name = self.base.entries().find(can_restamp).map(|entry| entry.name().clone());
         self.mark_pending(name.as_slice());
         name.is_some()

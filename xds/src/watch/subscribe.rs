@@ -94,5 +94,8 @@ fn amend(watch: &mut Watch, request: &Request<'_>, caches: &Caches) -> Result<bo
 }
 
 fn share(subscription: Subscription, caches: &Caches) -> Arc<Subscription> {
-    caches.subscriptions.intern(subscription.id(), || subscription)
+    let id = subscription.id();
+    caches
+        .subscriptions
+        .intern(id, || Subscription { names: subscription.names.shared(), ..subscription })
 }

@@ -72,6 +72,28 @@ fn equal_bodies_travel_once_and_share_memory() {
 }
 
 #[test]
+fn records_with_equal_items_share_their_index_also_after_a_restart() {
+    let mut fixture = Fixture::new(LARGE_QUOTA);
+    let names: Vec<String> = (0..200).map(|n| n.to_string()).collect();
+    let puts: Vec<(&str, &str)> = names.iter().map(|name| (&**name, &**name)).collect();
+    for record in ["a", "b", "c"] {
+        fixture.run([edit(record, &puts, &[], 5)]).unwrap();
+        fixture.run([edit(record, &[("7", "changed")], &["8"], 5)]).unwrap();
+    }
+    for state in [&fixture.state, &fixture.reloaded()] {
+        let item = |record, name| state.records[&key(record)].item("g", name).unwrap();
+        assert_eq!(
+            [item("a", "6"), item("a", "7"), item("c", "6")].map(|it| it.revision),
+            [1, 2, 5]
+        );
+        // One chunk has it, and the table of bodies.
+        for item in state.records[&key("a")].groups["g"].items.values() {
+            assert_eq!(std::sync::Arc::strong_count(item.content), 2);
+        }
+    }
+}
+
+#[test]
 fn a_body_collected_meanwhile_is_asked_for() {
     let mut fixture = Fixture::new(LARGE_QUOTA);
     fixture.run([set("a", "body", 0)]).unwrap();

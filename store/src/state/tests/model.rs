@@ -10,7 +10,7 @@ use proptest::{
 };
 
 use super::*;
-use crate::{Condition, Item, VersionInfo};
+use crate::{Condition, Content, Item, VersionInfo};
 
 #[derive(Clone, Default)]
 struct Model {
@@ -100,9 +100,12 @@ impl Model {
             {
                 let group = kept.now.groups.entry(group.clone()).or_default();
                 (group.revision, changed) = (revision, true);
-                let item = content
-                    .map(|(body, meta)| Item::new(name.as_str().into(), body, meta, revision));
-                group.items = group.items.alter(|_| item, name.as_str().into());
+                match content {
+                    Some((body, meta)) => {
+                        group.items.insert(Content::new(name.as_str().into(), body, meta), revision)
+                    }
+                    None => group.items.remove(name),
+                };
             }
         }
         changed |= meta
@@ -122,7 +125,7 @@ impl Model {
     }
 }
 
-fn items(record: &Record) -> impl Iterator<Item = &Item> {
+fn items(record: &Record) -> impl Iterator<Item = Item<'_>> {
     record.groups.values().flat_map(|group| group.items.values())
 }
 

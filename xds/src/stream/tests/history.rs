@@ -49,7 +49,7 @@ fn edit(tables: &mut [Arc<Table>], spec: &str, revision: u64) {
         }
     };
     let table = &mut tables[kind as usize];
-    if table.get(&name).map(Entry::hash) != new.as_ref().map(Entry::hash) {
+    if table.get(&name).as_ref().map(Entry::hash) != new.as_ref().map(Entry::hash) {
         let table = Arc::make_mut(table);
         table.remove(&name);
         new.into_iter().for_each(|entry| table.insert(entry));
@@ -101,7 +101,7 @@ impl History {
                     recent.retired.insert((kind, change.name.clone(), old.revision), retired);
                 }
                 let dropped = |to: &&(Kind, Name)| {
-                    change.new.is_none_or(|new| !new.content.references.contains(to))
+                    change.new.as_ref().is_none_or(|new| !new.content.references.contains(to))
                 };
                 let used = old.content.references.iter().filter(|_| kind == Kind::Listener);
                 for to in used.filter(dropped) {
