@@ -13,11 +13,11 @@ use std::{
 
 use parking_lot::Mutex;
 use prometheus::Histogram;
-use prost::Message;
 use tokio::sync::watch;
 
 use super::{
     Disk, folder,
+    held::{Held, Pieces},
     torn::SyncMark,
     wal::{self, flush, from_wal, wait},
     writer::{Change, Synced, Writer, closed},
@@ -32,6 +32,7 @@ pub struct Log {
     /// Up to this index, the files may hold entries that are not encrypted with the current key.
     pub reencrypt_upto: Option<u64>,
     memory: Mutex<Memory>,
+    pieces: Pieces,
     /// The commit index that has been handed to the operating system, and so survives a kill.
     commit_written: watch::Receiver<Option<u64>>,
     thread: Mutex<Option<JoinHandle<()>>>,
@@ -40,7 +41,7 @@ pub struct Log {
 #[derive(Default)]
 struct Memory {
     /// Each entry with the size of the log up to and including it.
-    entries: VecDeque<(Entry, u64)>,
+    entries: VecDeque<(Held, u64)>,
     vote: Option<Vote>,
     committed: Option<LogId>,
     purged: Option<LogId>,
@@ -49,26 +50,26 @@ struct Memory {
 }
 
 impl Memory {
-    fn push(&mut self, entry: Entry) {
-        let end = self.entries.back().map_or(0, |(_, end)| *end) + entry.encoded_len() as u64;
+    fn push(&mut self, entry: Held) {
+        let end = self.entries.back().map_or(0, |(_, end)| *end) + entry.bytes;
         self.entries.push_back((entry, end));
     }
 
     /// How many entries lie before that index.
     fn position(&self, index: u64) -> usize {
-        let first = self.entries.front().map_or(0, |(entry, _)| entry.id.index);
+        let first = self.entries.front().map_or(0, |(entry, _)| entry.id().index);
         index.saturating_sub(first).min(self.entries.len() as u64) as usize
     }
 
     fn bytes_before(&self, position: usize) -> u64 {
         match self.entries.get(position) {
-            Some((entry, end)) => end - entry.encoded_len() as u64,
+            Some((entry, end)) => end - entry.bytes,
             None => self.entries.back().map_or(0, |(_, end)| *end),
         }
     }
 
     fn last(&self) -> Option<LogId> {
-        self.entries.back().map(|(entry, _)| entry.id).or(self.purged)
+        self.entries.back().map(|(entry, _)| entry.id()).or(self.purged)
     }
 
     fn send(&self, change: Change, synced: Option<Synced>) -> io::Result<()> {
@@ -103,6 +104,7 @@ impl Log {
             queue: Some(queue),
         };
         let (last, mut needs_reencryption) = (state.last().map(from_wal), false);
+        let pieces = Pieces::default();
         for read in wal.read(0, u64::MAX) {
             let (_, entry) = read.map_err(|error| OpenError::corrupt(&path, error))?;
             OpenError::check_format(&path, entry.format)?;
@@ -111,7 +113,7 @@ impl Log {
             }
             let (entry, has_other_key) = wal::unseal(entry, &disk.keys, &path)?;
             needs_reencryption |= has_other_key;
-            memory.push(entry);
+            memory.push(pieces.hold(entry));
         }
         if memory.last() != last {
             return Err(OpenError::corrupt(&path, "one of the log's files is missing"));
@@ -134,7 +136,7 @@ impl Log {
             .name("store-log".into())
             .spawn(move || writer.run(wal, &changes));
         let thread = Mutex::new(Some(thread.map_err(OpenError::start)?));
-        Ok(Log { reencrypt_upto, memory: Mutex::new(memory), commit_written, thread })
+        Ok(Log { reencrypt_upto, memory: Mutex::new(memory), pieces, commit_written, thread })
     }
 
     pub fn vote(&self) -> Option<Vote> {
@@ -159,7 +161,9 @@ impl Log {
         let entries =
             memory.entries.range(start..memory.position(indexes.end).max(start)).enumerate();
         let fitting = entries.take_while(|(nth, (_, end))| *nth == 0 || *end <= limit);
-        fitting.map(|(_, (entry, _))| entry.clone()).collect()
+        let held: Vec<_> = fitting.map(|(_, (entry, _))| entry.clone()).collect();
+        drop(memory);
+        held.into_iter().map(Held::into_entry).collect()
     }
 
     pub fn bytes(&self, indexes: Range<u64>) -> u64 {
@@ -172,14 +176,15 @@ impl Log {
     pub fn excess(&self, index: u64, keep_bytes: u64) -> Option<u64> {
         let memory = self.memory.lock();
         let floor = memory.bytes_before(memory.position(index + 1)).saturating_sub(keep_bytes);
-        let start = |(entry, end): &(Entry, u64)| end - entry.encoded_len() as u64;
+        let start = |(entry, end): &(Held, u64)| end - entry.bytes;
         let excess = memory.entries.partition_point(|entry| start(entry) < floor);
-        Some(memory.entries.get(excess.checked_sub(1)?)?.0.id.index)
+        Some(memory.entries.get(excess.checked_sub(1)?)?.0.id().index)
     }
 
     pub fn append(&self, entries: Vec<Entry>, synced: Synced) -> io::Result<()> {
+        let held: Vec<_> = entries.iter().map(|entry| self.pieces.hold(entry.clone())).collect();
         let mut memory = self.memory.lock();
-        entries.iter().for_each(|entry| memory.push(entry.clone()));
+        held.into_iter().for_each(|entry| memory.push(entry));
         memory.send(Change::Append(entries), Some(synced))
     }
 
@@ -206,7 +211,7 @@ impl Log {
     pub fn truncate_from(&self, index: u64, synced: Synced) -> io::Result<()> {
         let mut memory = self.memory.lock();
         let position = memory.position(index);
-        let Some(first) = memory.entries.get(position).map(|(entry, _)| entry.id.index) else {
+        let Some(first) = memory.entries.get(position).map(|(entry, _)| entry.id().index) else {
             synced(Ok(()));
             return Ok(());
         };

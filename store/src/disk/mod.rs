@@ -2,6 +2,7 @@
 
 pub mod checkpoint;
 pub mod folder;
+mod held;
 pub mod image;
 pub mod image_encoder;
 pub mod image_reader;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use imbl::OrdMap;
 use prost::Message;
 
-use super::image_reader::ImageBodies;
+use super::{held::CUT_SIZES, image_reader::ImageBodies};
 use crate::{
     BodyHash, OpenError, format as pb,
     state::{
@@ -20,7 +20,7 @@ use crate::{
 pub struct ReadView {
     pub state: Arc<State>,
     image: Option<Arc<ImageBodies>>,
-    /// The bodies that came after the checkpoint. They are slices of log entries, and so take no memory of their own.
+    /// The bodies that came after the checkpoint. They share their memory with the log or the state where they can.
     recent: OrdMap<BodyHash, Bytes>,
 }
 
@@ -63,7 +63,15 @@ impl ReadView {
         let outcome = apply(Arc::make_mut(&mut self.state), proposal, &command, recalled);
         if let Some(pb::Action::Txn(txn)) = &command.action {
             let bodies = txn.bodies.iter().filter_map(pb::Body::plain_content);
-            self.recent.extend(bodies.filter(|(hash, _)| self.state.bodies.contains(hash)));
+            let bodies = bodies.filter(|(hash, _)| self.state.bodies.contains(hash));
+            // A command that the log holds in pieces was put together for this call, and a slice would keep it alive.
+            let is_cut = CUT_SIZES.contains(&proposal.command.len());
+            let keep = |(hash, body): (BodyHash, Bytes)| match self.state.bodies.in_memory(&hash) {
+                _ if !is_cut => (hash, body),
+                Some(current) => (hash, current.clone()),
+                None => (hash, Bytes::copy_from_slice(&body)),
+            };
+            self.recent.extend(bodies.map(keep));
         }
         Ok(outcome)
     }

@@ -50,8 +50,9 @@ fn run_thread(args: Args, opened: &mut Option<Opened>) -> Result<(), OpenError> 
     let Args { config, metrics, health, .. } = &args;
     let (folder, _lock) = Folder::open(config, system_ms())?;
     let health = health.clone();
-    // Disk space is freed a whole file at a time, so a file is a fraction of what is purged at once.
-    let file_bytes = (config.log_per_checkpoint(0) / 4).clamp(16 << 10, 16 << 20) as usize;
+    // Disk space is freed a whole file at a time, so a file is a fraction of what is purged at once. `raft-log`
+    // also keeps a copy of the newest file in memory.
+    let file_bytes = (config.log_per_checkpoint(0) / 4).clamp(16 << 10, 2 << 20) as usize;
     let is_bound = folder.identity.cluster.is_some();
     let fsync_seconds = metrics.fsync_seconds.clone();
     let log =
