@@ -42,12 +42,13 @@ impl<'a> Checker<'a> {
                 composed.resource.references.iter().any(is_missing)
                     || (composed.resource.kind != Kind::Endpoints && is_changed(composed))
             };
-            checker.exposed = all
-                .resources
-                .values()
-                .filter(is_exposed)
-                .map(|composed| composed.resource.clone())
-                .collect();
+            // What the stack has need not be looked up again for each snapshot.
+            let expose = |composed: &Arc<Composed>| {
+                let mut resource = composed.resource.clone();
+                resource.references.retain(is_missing);
+                resource
+            };
+            checker.exposed = all.resources.values().filter(is_exposed).map(expose).collect();
             checker.places = all.locate(schema, is_changed);
             let checked = schema.check_part(
                 &all.to_resources(),
