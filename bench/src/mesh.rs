@@ -79,7 +79,7 @@ impl Id {
 pub struct Identity {
     pub id: Id,
     pub generation: u32,
-    /// The one snapshot that it belongs to. Only listeners differ between snapshots.
+    /// The one snapshot that it belongs to. Only the listener and the first cluster differ between snapshots.
     pub snapshot: Option<String>,
 }
 
@@ -127,7 +127,7 @@ impl Mesh {
 
     pub fn resource(self, snapshot: &str, id: Id, generation: u32) -> Resource {
         match id.kind {
-            Kind::Cluster => Resource::Cluster(cluster(id.index)),
+            Kind::Cluster => Resource::Cluster(cluster(snapshot, id.index, generation)),
             Kind::Endpoints => Resource::Endpoints(assignment(id.index, generation)),
             Kind::Listener => Resource::Listener(listener(snapshot)),
             Kind::Routes => Resource::Routes(self.routes(generation)),
@@ -200,7 +200,15 @@ impl Resource {
     fn claimed_identity(&self) -> Option<(usize, u32, Option<&str>)> {
         let index = |name: &str| name.strip_prefix("svc-")?.parse().ok();
         Some(match self {
-            Resource::Cluster(cluster) => (index(&cluster.name)?, 1, None),
+            Resource::Cluster(cluster) => {
+                let index = index(&cluster.name)?;
+                let own = Some(cluster.alt_stat_name.as_str()).filter(|name| !name.is_empty());
+                (
+                    index,
+                    cluster.connect_timeout.seconds,
+                    (index == 0).then(|| own.unwrap_or(SNAPSHOT)),
+                )
+            }
             Resource::Endpoints(assignment) => {
                 let first = &assignment.endpoints.first()?.lb_endpoints.first()?.endpoint.address;
                 let ip: Ipv4Addr = first.socket_address.address.parse().ok()?;
@@ -246,12 +254,14 @@ fn address(ip: Ipv4Addr, port_value: u32) -> Address {
     Address { socket_address: SocketAddress { address: ip.to_string(), port_value } }
 }
 
-fn cluster(index: usize) -> Cluster {
+fn cluster(snapshot: &str, index: usize, generation: u32) -> Cluster {
+    let is_own = index == 0 && snapshot != SNAPSHOT;
     Cluster {
         name: service(index),
         discovery_type: EDS,
         eds_cluster_config: EdsClusterConfig { eds_config: ADS_V3 },
-        connect_timeout: Seconds { seconds: 1 },
+        connect_timeout: Seconds { seconds: generation },
+        alt_stat_name: if is_own { snapshot.to_owned() } else { String::new() },
     }
 }
 

@@ -21,6 +21,7 @@ messages! {
         #[serde(rename = "type")] 2 discovery_type: i32 [int32],
         3 eds_cluster_config: EdsClusterConfig [message, required],
         4 connect_timeout: Seconds [message, required],
+        #[serde(skip_serializing_if = "String::is_empty")] 28 alt_stat_name: String [string],
     }
     EdsClusterConfig { 1 eds_config: ConfigSource [message, required], }
     ConfigSource { 3 ads: Empty [message, required], 6 resource_api_version: i32 [int32], }

@@ -65,8 +65,10 @@ pub enum Scenario {
     Clusters,
     /// The cost of an endpoint change at a quarter, half and all of the proxies
     Linearity,
-    /// Memory with a snapshot for each proxy
+    /// Memory with a snapshot for each proxy, each a copy of one base
     Snapshots,
+    /// The same with the base as a layer, and what a change of it costs
+    Layers,
     /// Memory with 100,000 streams
     Streams,
     /// The leader of three replicas is killed under 15,000 proxies

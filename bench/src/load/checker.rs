@@ -145,7 +145,7 @@ impl Checker {
         let Verified { identity: Identity { id, generation, snapshot }, slot, .. } =
             &self.verified[entry as usize];
         if let Some(snapshot) = snapshot {
-            ensure!(*snapshot == resources.snapshot, "got the listener of snapshot {snapshot:?}");
+            ensure!(*snapshot == resources.snapshot, "got {} of snapshot {snapshot:?}", id.name());
         }
         let before = std::mem::replace(&mut resources.entries[*slot], entry);
         let held = self.verified.get(before as usize).map_or(0, |held| held.identity.generation);
@@ -192,6 +192,11 @@ impl Checker {
     /// When the last proxy got the last change, if they all have.
     pub fn completed(&self) -> Option<Instant> {
         (self.pending == 0).then_some(self.last_delivery)
+    }
+
+    /// Whether every proxy holds the last write of a resource.
+    pub fn all_hold(&self, id: Id) -> bool {
+        self.changes[self.mesh.slot(id)].last().is_some_and(|last| last.holders == self.proxies)
     }
 
     /// Fails, naming a change, unless every proxy holds every one.

@@ -113,6 +113,10 @@ impl Fleet {
         Ok(Instant::now())
     }
 
+    pub fn all_hold(&self, id: Id) -> bool {
+        self.shared.checker.lock().all_hold(id)
+    }
+
     pub fn take_delays(&self) -> Delays {
         self.shared.checker.lock().take_delays(Instant::now())
     }

@@ -125,6 +125,8 @@ fn wrong_bodies_are_refused() {
 
         let listener = Id { kind: Kind::Listener, index: 0 };
         pair.refuses(listener, MESH.resource("other", listener, 1).encode(), "of snapshot");
+        let cluster = Id { kind: Kind::Cluster, index: 0 };
+        pair.refuses(cluster, MESH.resource("other", cluster, 1).encode(), "of snapshot");
     }
 }
 

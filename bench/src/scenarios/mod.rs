@@ -4,6 +4,7 @@ mod cluster;
 mod isolation;
 mod routes;
 mod scale;
+mod snapshots;
 
 use anyhow::{Result, bail};
 
@@ -22,7 +23,8 @@ pub async fn run(
         (Scenario::Stalled, Some(mode)) => isolation::stalled(options, mode, report).await,
         (Scenario::Clusters, Some(mode)) => scale::clusters(options, mode, report).await,
         (Scenario::Linearity, Some(mode)) => scale::linearity(options, mode, report).await,
-        (Scenario::Snapshots, Some(mode)) => scale::snapshots(options, mode, report).await,
+        (Scenario::Snapshots, Some(mode)) => snapshots::plain(options, mode, report).await,
+        (Scenario::Layers, Some(mode)) => snapshots::layers(options, mode, report).await,
         (Scenario::Streams, Some(mode)) => scale::streams(options, mode, report).await,
         (Scenario::Overheads, Some(mode)) => scale::overheads(options, mode, report).await,
         (Scenario::Failover, Some(mode)) => cluster::failover(options, mode, report).await,

@@ -1,10 +1,9 @@
 //! How one replica's costs grow.
 
 use anyhow::Result;
-use futures_util::stream::{self, StreamExt, TryStreamExt};
 
-use crate::load::{FleetConfig, Mode, proxy_id};
-use crate::mesh::{Kind, Mesh, SNAPSHOT};
+use crate::load::{FleetConfig, Mode};
+use crate::mesh::{Kind, Mesh};
 use crate::options::Options;
 use crate::report::{KIB_PER_MIB, ScenarioReport};
 use crate::servers::{Server, term};
@@ -47,47 +46,6 @@ pub async fn linearity(
     }
     let ratio = costs[1].max(costs[2]) / costs[0];
     Ok(report.figure("ratio", ratio).target("cost a proxy grows at most 1.5x", ratio <= 1.5))
-}
-
-/// The snapshots differ in their listener. There is no shared one, so a proxy that is synced has found its own.
-pub async fn snapshots(
-    options: &Options,
-    mode: Mode,
-    report: ScenarioReport,
-) -> Result<ScenarioReport> {
-    const WRITERS: usize = 4;
-    let config = FleetConfig { own_snapshots: true, ..FleetConfig::new(mode, options.proxies()) };
-    let server = [Server::chancery(&options.chancery()?).await?];
-    let (admin, process) = (&server[0].admin, &server[0].process);
-    let put = async |index| {
-        let name = proxy_id(config.name, index);
-        admin.put_document(&name, config.mesh.document(&name, config.mesh.ids(), 1)).await
-    };
-
-    // The first write loads what every write needs, such as Envoy's schema.
-    put(0).await?;
-    process.settle().await?;
-    let (first_kib, started) = (process.rss_kib()?, std::time::Instant::now());
-    stream::iter(1..config.proxies).map(&put).buffer_unordered(WRITERS).try_collect::<()>().await?;
-    let write_seconds = started.elapsed().as_secs_f64();
-    process.settle().await?;
-    let growth_mib = (process.rss_kib()? - first_kib) / KIB_PER_MIB;
-    let trial = Trial::connect(&server, config).await?;
-
-    let bodies = config.mesh.ids().map(|id| config.mesh.resource(SNAPSHOT, id, 1).encode().len());
-    let unshared_mib = (bodies.sum::<usize>() * config.proxies) as f64 / f64::from(1 << 20);
-    let rss_mib = process.rss_kib()? / KIB_PER_MIB;
-    // Bodies that were copied for a snapshot only when a proxy asked would show here.
-    let connected_growth_mib = rss_mib - first_kib / KIB_PER_MIB;
-    Ok(report
-        .figure("snapshots_and_proxies", config.proxies)
-        .figure("write_seconds", write_seconds)
-        .figure("unshared_bodies_mib", unshared_mib)
-        .figure("rss_growth_mib_stored", growth_mib)
-        .figure("rss_growth_mib_connected", connected_growth_mib)
-        .figure("rss_mib", rss_mib)
-        .figure("sync_cpu_us", trial.sync.server)
-        .target("RSS grows by less than the unshared bodies", connected_growth_mib < unshared_mib))
 }
 
 pub async fn streams(

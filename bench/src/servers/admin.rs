@@ -75,6 +75,12 @@ impl Admin {
         }
     }
 
+    /// Writes a generation of an assignment to the live endpoints of all snapshots.
+    pub async fn change_shared(&self, mesh: Mesh, id: Id, generation: u32) -> Result<()> {
+        let body = mesh::json(&mesh.resource(SNAPSHOT, id, generation));
+        self.write(Method::PUT, &format!("/v1/endpoints/{}", id.name()), body.into()).await
+    }
+
     /// Writes a generation of the shared snapshot's routes, with these query parameters.
     pub async fn change_routes(&self, mesh: Mesh, generation: u32, query: &str) -> Result<()> {
         let body = mesh.document(SNAPSHOT, [Id::ROUTES].into_iter(), generation);
@@ -82,7 +88,7 @@ impl Admin {
     }
 
     /// Repeats a write that was shed, or that met an election. The time that takes counts as delay.
-    async fn write(&self, method: Method, path: &str, body: Bytes) -> Result<()> {
+    pub async fn write(&self, method: Method, path: &str, body: Bytes) -> Result<()> {
         let deadline = Instant::now() + WRITE_LIMIT;
         let mut may_be_applied = false;
         loop {

@@ -1,6 +1,7 @@
 //! A server process that the benchmark owns, and what `/proc` says of it.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::{Child, Command, Stdio};
@@ -18,18 +19,33 @@ const LOG: &str = "log";
 /// Killed when dropped. It runs in a temporary directory of its own, which holds its data and its log.
 pub struct Process {
     child: Child,
+    command: Command,
     directory: TempDir,
 }
 
 impl Process {
     /// The process gets an empty environment, so that it runs with its default settings.
-    pub fn spawn(command: &mut Command) -> Result<Process> {
+    pub fn spawn(template: &Command) -> Result<Process> {
         let directory = TempDir::with_prefix("chancery-bench-")?;
         let log = File::create(directory.path().join(LOG))?;
-        command.env_clear().current_dir(&directory);
+        let mut command = Command::new(template.get_program());
+        command.args(template.get_args()).env_clear().current_dir(&directory);
         let child = command.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).spawn();
         let child = child.with_context(|| format!("cannot run {:?}", command.get_program()))?;
-        Ok(Process { child, directory })
+        Ok(Process { child, command, directory })
+    }
+
+    pub fn restart(&mut self) -> Result<()> {
+        self.kill();
+        self.child = self.command.spawn()?;
+        Ok(())
+    }
+
+    /// The size of each file of a replica's Raft log.
+    pub fn log_files(&self) -> Result<HashMap<OsString, u64>> {
+        let files = fs::read_dir(self.directory.path().join("data/log"))?.flatten();
+        // A file may be purged at any moment.
+        Ok(files.filter_map(|file| Some((file.file_name(), file.metadata().ok()?.len()))).collect())
     }
 
     /// Polls until `is_ready`, and fails with the end of the log if the process exits or takes too long.
@@ -88,7 +104,7 @@ impl Drop for Process {
 pub struct CpuMeter {
     pid: u32,
     ticks: u32,
-    nanos_by_thread: HashMap<std::ffi::OsString, u64>,
+    nanos_by_thread: HashMap<OsString, u64>,
 }
 
 impl CpuMeter {

@@ -67,9 +67,19 @@ impl Server {
     }
 
     async fn ready(mut self) -> Result<Server> {
-        let is_ready = async || self.admin.call(Method::GET, "/readyz").await.is_ok();
-        self.process.started(is_ready).await?;
+        self.await_ready().await?;
         Ok(self)
+    }
+
+    async fn await_ready(&mut self) -> Result<()> {
+        let is_ready = async || self.admin.call(Method::GET, "/readyz").await.is_ok();
+        self.process.started(is_ready).await
+    }
+
+    /// Kills it, and starts it again with its data and its addresses.
+    pub async fn restart(&mut self) -> Result<()> {
+        self.process.restart()?;
+        self.await_ready().await
     }
 }
 
