@@ -182,21 +182,17 @@ fn with_kept_secrets(view: &View, name: &str, restoring: &mut Txn) -> View {
     if let Some(newer) = view.records.get(&key) {
         let kept = layout::items(&all, secrets::GROUP)
             .filter(|(name, _)| newer.item(secrets::GROUP, name).is_none());
-        let put = |(name, item): (&str, &Item)| Put {
+        let put = |(name, item): (&str, Item<'_>)| Put {
             group: secrets::GROUP.to_owned(),
             name: name.to_owned(),
             body: item.body.clone(),
             meta: item.meta.clone(),
         };
         restoring.ops.push(layout::edit_items(key.clone(), kept.map(put).collect(), Vec::new()));
-        let newer = layout::items(newer, secrets::GROUP)
-            .map(|(name, item)| (Arc::<str>::from(name), item.clone()));
-        Arc::make_mut(&mut all)
-            .groups
-            .entry(secrets::GROUP.to_owned())
-            .or_default()
-            .items
-            .extend(newer);
+        let group = Arc::make_mut(&mut all).groups.entry(secrets::GROUP.to_owned()).or_default();
+        for (_, item) in layout::items(newer, secrets::GROUP) {
+            group.items.insert(item.content.clone(), item.revision);
+        }
     }
     view.records.insert(key, all);
     view

@@ -56,7 +56,8 @@ impl<'a> Checker<'a> {
                 resource
             };
             checker.exposed = all.resources.values().filter(is_exposed).map(expose).collect();
-            checker.secret_uses = live_secrets::uses(schema, &checker.exposed, None, |name| stack.has_secret(name));
+            checker.secret_uses =
+                live_secrets::uses(schema, &checker.exposed, None, |name| stack.has_secret(name));
             checker.places = all.locate(schema, is_changed);
             let checked = schema.check_part(
                 &all.to_resources(),

@@ -169,7 +169,7 @@ pub fn serving(state: &State, view: &View, owner: &str) -> Result<BTreeSet<Strin
     let hosts = assignments(&objects, &objects, &ids).current;
     let (usage, routing) = (state.current_usage(), Partition::Routing.read(view)?);
     let serving = layout::items(&routing, ROLE).filter(|(name, role)| {
-        is_made_from(role, &paths)
+        is_made_from(*role, &paths)
             || hosts.iter().any(|hosts| usage.is_used(name, &hosts.resource.name))
     });
     Ok(serving.map(|(name, _)| name.to_owned()).collect())

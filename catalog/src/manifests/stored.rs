@@ -63,7 +63,7 @@ impl Partition {
     }
 
     /// `seen` is the item as a view has it.
-    pub fn if_item_unchanged(self, group: &str, name: &str, seen: Option<&Item>) -> Condition {
+    pub fn if_item_unchanged(self, group: &str, name: &str, seen: Option<Item<'_>>) -> Condition {
         let (group, name, revision) =
             (group.to_owned(), name.to_owned(), seen.map(|item| item.revision));
         Condition::Item { key: self.key(), group, name, revision }

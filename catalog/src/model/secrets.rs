@@ -52,7 +52,7 @@ impl SecretMeta {
 }
 
 pub struct Live<'a> {
-    pub item: &'a Item,
+    pub item: Item<'a>,
     pub meta: SecretMeta,
     pub is_shared: bool,
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use chancery_proto::{Kind, Reference, holds_certificate};
-use chancery_store::{Item, Key, Record, View};
+use chancery_store::{Content, Item, Key, Record, View};
 use imbl::OrdMap;
 
 use crate::model::layout::{self, ItemMeta, SupersededMeta};
@@ -17,7 +17,7 @@ use crate::model::{secrets, snapshot};
 /// A resource that names secrets, or holds certificates.
 struct Notable {
     secrets: Vec<String>,
-    certified: Option<Item>,
+    certified: Option<Arc<Content>>,
 }
 
 type Notables = BTreeMap<Kind, BTreeMap<String, Notable>>;
@@ -35,7 +35,7 @@ pub struct Index {
 pub struct Served<'a> {
     /// The secrets that a side names and does not hold.
     pub named: BTreeSet<&'a str>,
-    pub(super) certified: Vec<(Kind, &'a str, &'a Item)>,
+    pub(super) certified: Vec<(Kind, &'a str, &'a Content)>,
 }
 
 /// The records that make up one side of a snapshot. The first that mentions a resource decides it.
@@ -76,7 +76,7 @@ impl Index {
                         served.named.extend(unheld.map(String::as_str));
                         served
                             .certified
-                            .extend(certified.iter().map(|item| (*kind, name.as_str(), item)));
+                            .extend(certified.iter().map(|item| (*kind, name.as_str(), &**item)));
                     }
                 }
             }
@@ -133,7 +133,7 @@ pub fn named_by(view: &View, version: &Record) -> BTreeSet<String> {
 
 fn scan(record: &Record, kind: Kind, is_rollout: bool) -> BTreeMap<String, Notable> {
     let label = Kind::Secret.label();
-    let notable = |(name, item): (&str, &Item)| {
+    let notable = |(name, item): (&str, Item<'_>)| {
         // Few metas are worth decoding.
         let meta = match item.meta.windows(label.len()).any(|bytes| bytes == label.as_bytes()) {
             true if is_rollout => layout::decode::<SupersededMeta>(&item.meta).item,
@@ -142,7 +142,7 @@ fn scan(record: &Record, kind: Kind, is_rollout: bool) -> BTreeMap<String, Notab
         };
         let secrets = meta.references.into_iter().filter(|to| to.kind == label);
         let secrets: Vec<_> = secrets.map(|to| to.name).collect();
-        let certified = holds_certificate(&item.body).then(|| item.clone());
+        let certified = holds_certificate(&item.body).then(|| item.content.clone());
         (!secrets.is_empty() || certified.is_some())
             .then(|| (name.to_owned(), Notable { secrets, certified }))
     };

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use chancery_api::common::rfc3339;
 use chancery_api::secrets::{SecretSource, SecretSummary};
 use chancery_proto::{Certificate, Kind, Schema};
-use chancery_store::{BodyHash, Item, View};
+use chancery_store::{BodyHash, Content, View};
 
 use super::index::Index;
 use crate::model::layout::{self, SHARED};
@@ -33,7 +33,7 @@ pub struct Parsed {
 }
 
 impl Parsed {
-    fn of(&mut self, schema: &Schema, kind: Kind, name: &str, item: &Item) -> &[Certificate] {
+    fn of(&mut self, schema: &Schema, kind: Kind, name: &str, item: &Content) -> &[Certificate] {
         let parse = || schema.certificates(kind, name, item.body.clone());
         let key = (kind, item.hash);
         self.known.entry(key).or_insert_with(|| self.earlier.remove(&key).unwrap_or_else(parse))
@@ -71,7 +71,7 @@ pub fn list(
                 revision: Some(item.revision),
                 ..SecretSummary::default()
             };
-            let certificates = parsed.of(schema, Kind::Secret, name, item);
+            let certificates = parsed.of(schema, Kind::Secret, name, &item);
             let mut row = listed(summary, certificates.iter().min_by_key(|it| it.expires_ms));
             // A proxy can ask for its snapshot's own secret although no resource names it.
             if leaves_to_live(view, owner, name) {
