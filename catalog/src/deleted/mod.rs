@@ -73,13 +73,7 @@ impl Deletions {
             Write::begin_on_snapshot(&self.runner, name, action, "undelete", &body, &options)
                 .await?;
         let plan = |view| run_planner(&self.runner, view, name, &options, plan::undelete);
-        if options.dry_run {
-            return match plan(self.runner.store.view()).await {
-                Ok(plan) => Ok(plan.outcome),
-                Err(error) => Err(self.runner.name_lagging_members(error).await),
-            };
-        }
-        write.commit(plan).await
+        write.commit_unless(options.dry_run, plan).await
     }
 
     /// The snapshots that can be brought back, sorted by name.

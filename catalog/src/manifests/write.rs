@@ -42,10 +42,7 @@ pub async fn commit(
         let planned = queues.plan(state, request.clone(), view);
         async { Ok::<_, Error>(planned.await?.0) }
     };
-    if request.options.dry_run {
-        return Ok(plan(state.runner.store.view()).await?.outcome);
-    }
-    write.commit(plan).await
+    write.commit_unless(request.options.dry_run, plan).await
 }
 
 pub fn authorize(change: &mut Change, options: &WriteOptions) -> Result<(), Error> {

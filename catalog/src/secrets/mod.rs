@@ -111,13 +111,8 @@ impl Secrets {
         let write =
             self.begin(secret, Action::SecretDelete, &conditions, "delete", &Bytes::new()).await?;
         let plan = |view| self.run_planner(view, secret, &conditions, |planner| planner.delete());
-        match dry_run {
-            true => Ok(Outcome {
-                diff: Some(Diff::default()),
-                ..plan(self.runner.store.view()).await?.outcome
-            }),
-            false => write.commit(plan).await,
-        }
+        let outcome = write.commit_unless(dry_run, plan).await?;
+        Ok(Outcome { diff: dry_run.then(Diff::default), ..outcome })
     }
 
     async fn begin(

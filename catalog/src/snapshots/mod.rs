@@ -108,12 +108,7 @@ impl Snapshots {
             .begin(name, Action::SnapshotRollback, ("rollback", to), &Bytes::new(), &options)
             .await?;
         let plan = |view| rollback::plan(&self.runner, view, name, to, &options);
-        let work = async {
-            match options.dry_run {
-                true => Ok(plan(self.runner.store.view()).await?.outcome),
-                false => write.commit(plan).await,
-            }
-        };
+        let work = write.commit_unless(options.dry_run, plan);
         let view = self.runner.store.view();
         let likely = match to {
             Some(version) => version,

@@ -110,11 +110,19 @@ impl Runner {
         self.write_queues.acquire(subject, self.store.name(), self.store.clock()).await
     }
 
-    /// Adds to an [`Error::Upgrade`] the members that hold the cluster version back.
-    pub(crate) async fn name_lagging_members(&self, error: Error) -> Error {
-        let Error::Upgrade(feature, _) = error else { return error };
+    /// Succeeds if a plan failed only for a cluster version that has come now, as in a cluster that has just formed.
+    /// Otherwise an [`Error::Upgrade`] gets the members that hold the version back.
+    pub(crate) async fn await_upgrade(&self, error: Error) -> Result<(), Error> {
+        let Error::Upgrade(feature, _) = error else { return Err(error) };
         let members = self.store.status().await.members.into_iter();
         let behind = members.filter(|member| member.version < Some(feature.cluster_version()));
-        Error::Upgrade(feature, behind.map(|member| member.name).collect())
+        let (behind, mut views): (Vec<_>, _) =
+            (behind.map(|member| member.name).collect(), self.store.watch());
+        let patience = if behind.is_empty() { BARRIER_TIMEOUT } else { Duration::ZERO };
+        let risen = views.wait_for(|view| view.version >= feature.cluster_version());
+        match tokio::time::timeout(patience, risen).await {
+            Ok(Ok(_)) => Ok(()),
+            _ => Err(Error::Upgrade(feature, behind)),
+        }
     }
 }

@@ -142,8 +142,31 @@ impl<'a> Write<'a> {
         if !dry_run {
             return self.commit_input(input, plan).await;
         }
-        let view = self.runner.store.view();
-        Ok(plan(view.clone(), input.parsed(self.runner, &view).await?).await?.outcome)
+        let (runner, plan) = (self.runner, &plan);
+        let parse_and_plan = |view| async move {
+            let parsed = input.parsed(runner, &view).await?;
+            plan(view, parsed).await
+        };
+        self.commit_unless(true, parse_and_plan).await
+    }
+
+    /// Like [`Write::commit`], but a dry run only plans.
+    pub async fn commit_unless<F>(
+        self,
+        dry_run: bool,
+        plan: impl Fn(Arc<View>) -> F,
+    ) -> Result<Outcome, Error>
+    where
+        F: Future<Output = Result<Plan, Error>>,
+    {
+        if !dry_run {
+            return self.commit(plan).await;
+        }
+        match plan(self.runner.store.view()).await {
+            Ok(plan) => return Ok(plan.outcome),
+            Err(error) => self.runner.await_upgrade(error).await?,
+        }
+        Ok(plan(self.runner.store.view()).await?.outcome)
     }
 
     /// Like [`Write::commit`], but plans on a worker thread. `plan` is also given the time.
@@ -190,7 +213,10 @@ impl<'a> Write<'a> {
             let unfrozen = (!self.passes_freeze).then(|| require_unfrozen(&view));
             let Plan { mut txn, mut outcome } = match plan(view).await {
                 Ok(plan) => plan,
-                Err(error) => return Err(self.runner.name_lagging_members(error).await),
+                Err(error) => {
+                    self.runner.await_upgrade(error).await?;
+                    continue;
+                }
             };
             if !txn.ops.is_empty() {
                 txn.conditions.extend(unfrozen.transpose()?);

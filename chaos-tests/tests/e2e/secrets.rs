@@ -3,8 +3,8 @@
 use chancery_api::secrets::SecretList;
 use chancery_chaos_tests::xds::{self, Client};
 use chancery_chaos_tests::{
-    Backend, Certificate, Cluster, Envoy, Flavor, Load, Mode, Output, config, eventually,
-    free_port, loopback, wait_for_backend,
+    Backend, Certificate, Cluster, Envoy, Flavor, Load, Mode, Output, Release, config, eventually,
+    free_addr, free_port, loopback, wait_for_backend,
 };
 use serde_json::{Value, json};
 
@@ -135,4 +135,25 @@ async fn a_shared_secret_reaches_only_the_snapshots_that_name_it() {
             assert_eq!(client.accept(xds::SECRET).await.names(), expected, "{id}");
         }
     }
+}
+
+#[tokio::test]
+async fn an_export_has_the_live_secret_that_proxies_get() {
+    let (cluster, backend, front, tls) =
+        (Cluster::one().await, Backend::http1("a").await, free_port(), free_port());
+    set(&cluster, "shared", "--for edge").await.success();
+    cluster.rest().apply("edge", site(front, tls, &backend, "routes")).await;
+    cluster.run("export edge").await.fails(1, &["--reveal"]);
+    cluster.run("export edge --reveal").await.success();
+    set(&cluster, "own", "--snapshot edge").await.success();
+    let admin = free_addr();
+    let exported = cluster
+        .run(&format!("export edge --reveal --admin-port {}", admin.port()))
+        .await
+        .success()
+        .stdout;
+    drop(cluster);
+    let _envoy = Envoy::from_bootstrap(Release::Newest, &exported, admin).await;
+    wait_for_backend(front, "a").await;
+    assert_eq!(presented(tls).await, "CN=own");
 }

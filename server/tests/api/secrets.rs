@@ -46,7 +46,7 @@ fn with_tls(name: &str, context: Value) -> Value {
 }
 
 /// A cluster that names the secret `tls`.
-fn user(name: &str) -> Value {
+pub fn user(name: &str) -> Value {
     with_tls(
         name,
         json!({"tls_certificate_sds_secret_configs": [{"name": "tls", "sds_config": {"ads": {}}}]}),
@@ -61,7 +61,7 @@ fn layer(resources: impl IntoIterator<Item = Value>) -> String {
     json!({"layer": true, "resources": Vec::from_iter(resources)}).to_string()
 }
 
-async fn share(api: &Replica, query: &str) -> SecretWritten {
+pub async fn share(api: &Replica, query: &str) -> SecretWritten {
     api.put(&format!("{SHARED}?{query}"), certificate(&issue(30))).parse().await
 }
 

@@ -9,8 +9,7 @@ async fn envoy_serves_an_export_while_every_replica_is_down() {
     let (mut cluster, site) = (Cluster::three().await, Site::new().await);
     let rest = cluster.rest();
     let base = with(resources(site.resources(&ads())), json!({"layer": true}));
-    eventually("layers are allowed", async || rest.put("/v1/snapshots/base", &base).await.is_ok())
-        .await;
+    rest.apply("base", base.clone()).await;
     // The snapshot's versions are numbered apart from the layer's.
     rest.apply("edge", resources([eds_cluster("idle")])).await;
     rest.apply("edge", json!({"layers": ["base"], "resources": [eds_cluster("idle")]})).await;

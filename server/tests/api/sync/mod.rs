@@ -8,7 +8,8 @@ use chancery_api::sync::Synced;
 use serde_json::{Value, json};
 
 use crate::files::{cluster, listener};
-use crate::harness::{Call, Replica, column, replica};
+use crate::harness::{Call, Replica, column, protected, replica};
+use crate::watch::Events;
 
 const GATEWAY: &str = "
 apiVersion: gateway.networking.k8s.io/v1
@@ -181,4 +182,42 @@ async fn one_layer_leads_and_what_was_undone_is_not_released_by_a_repeat() {
     api.post("/v1/snapshots/base/rollout/abort", "").expect(200).await;
     let reverted = sync(&api, "git", &[base(1), user("edge")]).expect(200).await;
     assert_eq!((&reverted["changed"], &reverted["undone"]), (&json!(false), &json!([])));
+}
+
+#[tokio::test]
+async fn files_may_name_a_live_secret() {
+    let api = replica().await;
+    let files = [
+        json!({"name": "plain", "resources": [crate::secrets::user("tls")]}).to_string(),
+        layer("base", [crate::secrets::user("tls")]),
+        user("composed"),
+    ];
+    sync(&api, "ci", &files).expect_problem(422, "no live secret").await;
+    crate::secrets::share(&api, "").await;
+    assert_eq!(changes(sync(&api, "ci", &files)).await.len(), 3);
+}
+
+#[tokio::test]
+async fn a_watcher_gets_one_event_with_the_names_that_its_token_covers() {
+    let root = protected(&["a"]).await.remove(0);
+    let shop = root.holder("shop", "read", &["shop"]).await;
+    let (mut all, mut own) =
+        (Events::open(root.get("/v1/watch")).await, Events::open(shop.get("/v1/watch")).await);
+    for (timeout, other) in [(1, 1), (1, 2), (2, 2)] {
+        sync(&root, "ci", &[base(timeout), user("shop-eu"), plain("other", other)])
+            .expect(200)
+            .await;
+    }
+    let first = all.next().await.unwrap();
+    assert_eq!(
+        (&first["action"], first["names"].as_array().map(Vec::len)),
+        (&json!("sync"), Some(3))
+    );
+    assert_eq!(own.next().await.unwrap()["names"], json!(["shop-eu"]));
+    // The second sync is none of its business, and the third changes its base.
+    let inherited = own.next().await.unwrap();
+    assert_eq!(
+        (inherited["revision"].as_u64(), &inherited["names"]),
+        (Some(root.store.view().revision), &Value::Null)
+    );
 }
