@@ -244,8 +244,8 @@ async fn what_a_replaced_listener_uses_is_kept_from_when_the_wave_opens() {
     for to in ["b", "c"] {
         api.put(STAGED, site(to)).expect(200).await;
     }
-    let before = chancery_store::system_ms();
-    until(async || chancery_store::system_ms() > before).await;
+    let before = api.store.clock().steady_ms();
+    until(async || api.store.clock().steady_ms() > before).await;
     steer(&api, "promote", 200).await;
     let view = api.store.view();
     let drain = view.records[&layout::superseded_key("web")]
