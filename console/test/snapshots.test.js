@@ -196,11 +196,12 @@ test("names, messages and Envoy's errors stay text on every page", async (t) => 
 test("the console works behind a gateway that adds a prefix", async (t) => {
   const gateway = createServer(({ url = "", headers }, response) => {
     if (!url.startsWith("/ops/")) return void response.writeHead(404).end();
-    request(replicas.url + url.slice("/ops".length), { headers }, (reply) =>
+    const upstream = request(replicas.url + url.slice("/ops".length), { headers }, (reply) =>
       reply.pipe(response.writeHead(reply.statusCode ?? 502, reply.headers)),
-    )
-      .on("error", () => response.destroy())
-      .end();
+    );
+    upstream.on("error", () => response.destroy()).end();
+    // The stream of changes never ends by itself, and would keep this process alive.
+    response.on("close", () => upstream.destroy());
   });
   const port = await freePort();
   await once(gateway.listen(port, "127.0.0.1").unref(), "listening");
