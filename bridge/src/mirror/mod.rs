@@ -5,6 +5,7 @@
 
 mod references;
 mod selection;
+mod target_ports;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +21,7 @@ use tokio::time::{Instant, timeout};
 pub use self::references::parameters_of;
 use self::selection::Selection;
 use crate::backoff::Backoff;
-use crate::kinds::Kind;
+use crate::kinds::{self, Kind};
 use crate::object::{Json, Key};
 use crate::queue::Change;
 use crate::state::State;
@@ -90,6 +91,8 @@ impl Mirror {
             return Ok(());
         }
         self.version = None;
+        // Slices are annotated from their Services, but hosts must not stand still for want of those.
+        _ = timeout(CHECK_EVERY, state.listed(|kind| kind == kinds::SERVICE)).await;
         let whole = queue.take_whole();
         let objects = whole.len();
         self.write(follows, true, whole).await?;
@@ -118,10 +121,14 @@ impl Mirror {
             let version = key.kind.resource("v1").api_version;
             json!({"apiVersion": version, "kind": key.kind.name, "metadata": metadata})
         });
+        let sent = |(key, body): &Change<Json>| {
+            let (body, get) = (body.as_ref()?, |key: &Key| Some(self.state.get(key)?.body.clone()));
+            Some(target_ports::annotated(key, body, get).as_ref().unwrap_or(body).to_raw())
+        };
         let write = MirrorWrite {
             identity: self.identity.clone(),
             follows,
-            objects: changes.iter().flat_map(|(_, body)| body).map(Json::to_raw).collect(),
+            objects: changes.iter().filter_map(sent).collect(),
             deleted: deleted.collect(),
         };
         let request = routes::write_mirror(&settings.cluster_name, self.part, is_whole, &write);

@@ -1,5 +1,4 @@
-//! The annotations that Chancery puts on what Kubernetes clusters bring. No writer can set them, and they are a stored
-//! format.
+//! The annotations that Chancery puts on what Kubernetes clusters bring. They are a stored format.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +7,10 @@ use serde_json::Value;
 pub const CLUSTER: &str = "chancery.internal/cluster";
 pub const REFUSED: &str = "chancery.internal/refused";
 pub const PORT_NAMES: &str = "chancery.internal/port-names";
+/// No writer can set these.
 pub const ANNOTATIONS: [&str; 3] = [CLUSTER, REFUSED, PORT_NAMES];
+/// From the bridge, on an EndpointSlice: for each of its ports, the name that the Service has as `targetPort`.
+pub const TARGET_PORTS: &str = "chancery.internal/target-ports";
 
 /// For each cluster, its own name for each port that its copy of a Service names otherwise.
 pub type PortNames = BTreeMap<String, BTreeMap<String, String>>;
@@ -19,6 +21,7 @@ pub struct Provenance {
     /// Set on a policy that closes its targets, such as the stand-in for a refused one, which has nothing else.
     pub refusal: Option<String>,
     pub(crate) port_names: PortNames,
+    pub(crate) target_ports: BTreeMap<String, String>,
 }
 
 impl Provenance {
@@ -26,7 +29,9 @@ impl Provenance {
     pub(super) fn of(json: &Value) -> Provenance {
         let text = |key| json["metadata"]["annotations"][key].as_str();
         let port_names = text(PORT_NAMES).and_then(|names| serde_json::from_str(names).ok());
+        let target_ports = text(TARGET_PORTS).and_then(|names| serde_json::from_str(names).ok());
         Provenance {
+            target_ports: target_ports.unwrap_or_default(),
             cluster: text(CLUSTER).map(str::to_owned),
             refusal: text(REFUSED).map(str::to_owned),
             port_names: port_names.unwrap_or_default(),

@@ -91,8 +91,16 @@ pub fn of_port<'a>(
     let port_of = |object: &Object, slice: &EndpointSlice| {
         let name =
             service.object.provenance.port_name(object.provenance.cluster.as_deref(), port.name);
-        let renamed =
-            || slice.renamed_port(&object.labels, numbered_target(spec, port)?, service.transport);
+        let renamed = || match written_target(spec, port)? {
+            Some(TargetPort::Name(target)) => {
+                let mut ports = object.provenance.target_ports.iter().filter(|it| it.1 == target);
+                ports.find_map(|(name, _)| slice.port(name, service.transport))
+            }
+            Some(TargetPort::Number(number @ 1..)) => {
+                slice.renamed_port(&object.labels, u16::try_from(*number).ok()?, service.transport)
+            }
+            _ => slice.renamed_port(&object.labels, port.number, service.transport),
+        };
         slice.port(name, service.transport).or_else(renamed)
     };
     let mut all = of_slices(objects, &slices, port_of, spec.prefers_ipv6());
@@ -179,20 +187,18 @@ fn selected<'a>(
         .collect()
 }
 
-/// The port on which a WorkloadEntry serves a Service's port. `None` if it lacks the named port that the Service
-/// targets.
-/// The number on which every host serves the port, unless each Pod has its own.
-fn numbered_target(service: &kube::Service, port: Port<'_>) -> Option<u16> {
-    match &service.ports.iter().find(|service_port| service_port.name == port.name)?.target_port {
-        Some(TargetPort::Name(_)) => None,
-        Some(TargetPort::Number(number @ 1..)) => u16::try_from(*number).ok(),
-        _ => Some(port.number),
-    }
+fn written_target<'a>(
+    service: &'a kube::Service,
+    port: Port<'_>,
+) -> Option<&'a Option<TargetPort>> {
+    Some(&service.ports.iter().find(|service_port| service_port.name == port.name)?.target_port)
 }
 
+/// The port on which a WorkloadEntry serves a Service's port. `None` if it lacks the named port that the Service
+/// targets.
 fn target_port(service: &kube::Service, port: Port<'_>, entry: &WorkloadEntry) -> Option<u16> {
     let named = entry.ports.get(port.name).copied();
-    match &service.ports.iter().find(|service_port| service_port.name == port.name)?.target_port {
+    match written_target(service, port)? {
         Some(TargetPort::Name(name)) => entry.ports.get(name).copied().or(named),
         Some(TargetPort::Number(number @ 1..)) => named.or(u16::try_from(*number).ok()),
         _ => named.or(Some(port.number)),

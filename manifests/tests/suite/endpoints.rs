@@ -217,14 +217,15 @@ fn hosts_stay_while_kubernetes_has_renamed_a_port_only_in_its_slices() {
         );
         let slice = format!(
             "{{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {{name: a, labels: {{kubernetes.io/service-name: a,
-              endpointslice.kubernetes.io/managed-by: {manager}}}}}, addressType: IPv4,
+              endpointslice.kubernetes.io/managed-by: {manager}}},
+              annotations: {{chancery.internal/target-ports: '{{\"new\": \"http\"}}'}}}}, addressType: IPv4,
               ports: [{{name: new, port: 8080}}], endpoints: [{{addresses: [127.0.0.1]}}]}}"
         );
         let objects = [service, slice].iter().map(|text| object(text, 0)).collect();
         from_nothing(&objects).values().any(|assignment| assignment.empty_reason.is_none())
     };
     let kubernetes = "endpointslice-controller.k8s.io";
-    assert!(has_hosts(kubernetes, "8080"));
+    assert!(has_hosts(kubernetes, "8080") && has_hosts(kubernetes, "http"));
     assert!(
         !has_hosts(kubernetes, "9090")
             && !has_hosts(kubernetes, "web")
