@@ -93,7 +93,7 @@ pub fn from_folder(
     let mut view = Checkpoints::open(folder.disk.clone(), &log)?.load()?;
     let start = view.state.applied_index().map_or(0, |index| index + 1);
     for entry in log.read(start..u64::MAX, u64::MAX) {
-        view.apply(entry)?;
+        view.apply(&[entry])?;
     }
     let cluster =
         folder.identity.cluster.map(|cluster| cluster.id).filter(|_| view.state.epoch > 0);

@@ -11,7 +11,7 @@ use crate::{
     BodyHash, OpenError, format as pb,
     state::{
         State,
-        apply::{apply, bodies_to_recall},
+        apply::{Undo, apply, bodies_to_recall},
     },
 };
 
@@ -42,28 +42,51 @@ impl ReadView {
         self.image.as_ref().is_some_and(|image| image.needs_reencryption)
     }
 
-    pub fn apply(&mut self, entry: pb::Entry) -> Result<pb::Outcome, OpenError> {
-        let outcome = match entry.payload {
-            None => pb::Outcome::default(),
+    /// Applies the entries in place. Only if one is refused midway are they applied again, each with a copy to go back to.
+    pub fn apply(&mut self, entries: &[pb::Entry]) -> Result<Vec<pb::Outcome>, OpenError> {
+        let before = self.clone();
+        let mut apply_all = |undo| {
+            self.state = before.state.clone();
+            let outcomes = entries.iter().map(|entry| self.apply_entry(entry, undo));
+            outcomes.collect::<Result<Option<Vec<_>>, _>>()
+        };
+        match apply_all(if entries.len() > 1 { Undo::ByCaller } else { Undo::FromCopy })? {
+            Some(outcomes) => Ok(outcomes),
+            None => Ok(apply_all(Undo::FromCopy)?.unwrap_or_default()),
+        }
+    }
+
+    fn apply_entry(
+        &mut self,
+        entry: &pb::Entry,
+        undo: Undo,
+    ) -> Result<Option<pb::Outcome>, OpenError> {
+        let outcome = match &entry.payload {
+            None => Some(pb::Outcome::default()),
             Some(pb::Payload::Membership(membership)) => {
-                Arc::make_mut(&mut self.state).set_membership(entry.id, membership);
-                pb::Outcome::default()
+                Arc::make_mut(&mut self.state).set_membership(entry.id, membership.clone());
+                Some(pb::Outcome::default())
             }
-            Some(pb::Payload::Proposal(proposal)) => self.apply_proposal(&proposal)?,
+            Some(pb::Payload::Proposal(proposal)) => self.apply_proposal(proposal, undo)?,
         };
         Arc::make_mut(&mut self.state).applied = Some(entry.id);
         Ok(outcome)
     }
 
-    fn apply_proposal(&mut self, proposal: &pb::Proposal) -> Result<pb::Outcome, OpenError> {
+    fn apply_proposal(
+        &mut self,
+        proposal: &pb::Proposal,
+        undo: Undo,
+    ) -> Result<Option<pb::Outcome>, OpenError> {
         // Every member fails to decode the same bytes, and so skips the same command.
         let command = pb::Command::decode(proposal.command.clone()).unwrap_or_default();
         let mut recalled = HashMap::new();
         for hash in bodies_to_recall(&self.state, &command) {
             recalled.insert(hash, self.body(&hash)?);
         }
-        let outcome = apply(Arc::make_mut(&mut self.state), proposal, &command, recalled);
-        if let Some(action) = command.action.filter(|_| outcome.verdict() == pb::Verdict::Done) {
+        let outcome = apply(Arc::make_mut(&mut self.state), proposal, &command, recalled, undo);
+        let is_done = outcome.as_ref().is_some_and(|it| it.verdict() == pb::Verdict::Done);
+        if let Some(action) = command.action.filter(|_| is_done) {
             let bodies = action.bodies().iter().filter_map(pb::Body::plain_content);
             // A command that the log holds in pieces was put together for this call, and a slice would keep it alive.
             let is_cut = CUT_SIZES.contains(&proposal.command.len());

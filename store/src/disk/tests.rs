@@ -12,7 +12,7 @@ use crate::{
     format::{self as pb, NEWEST_VERSION},
     health::Health,
     metrics::Metrics,
-    state::tests::{Fixture, delete, set, txn},
+    state::tests::{Fixture, delete, key, set, txn},
 };
 
 fn open_log_with(folder: &Path, health: Arc<Health>) -> Result<Log, OpenError> {
@@ -163,7 +163,7 @@ impl CheckpointFixture {
         let proposal = pb::Proposal { command, quota_bytes: u64::MAX, ..Default::default() };
         let index = self.view.state.applied_index().map_or(0, |index| index + 1);
         let entry = pb::Entry { payload: Some(pb::Payload::Proposal(proposal)), ..entry(index) };
-        assert_eq!(self.view.apply(entry).unwrap().verdict(), pb::Verdict::Done);
+        assert_eq!(self.view.apply(&[entry]).unwrap()[0].verdict(), pb::Verdict::Done);
     }
 
     fn set(&mut self, body: &str) {
@@ -191,6 +191,41 @@ fn a_checkpoint_is_the_state_at_its_index_whatever_happens_meanwhile() {
     let loaded = disk.checkpoints.load().unwrap();
     assert_eq!(loaded.state, before.state);
     has_its_bodies(&loaded);
+}
+
+#[test]
+fn a_batch_has_the_outcomes_and_the_state_of_its_entries_one_by_one() {
+    let (mut random, mut fixture) = (fastrand::Rng::with_seed(6), Fixture::new(u64::MAX));
+    let (mut single, mut batched) = (ReadView::default(), ReadView::default());
+    let (mut index, mut refused_midway) = (0, 0);
+    for _ in 0..200 {
+        let (mut entries, mut outcomes) = (Vec::new(), Vec::new());
+        for _ in 0..random.usize(1..8) {
+            let mut op = || {
+                let name = ["a", "b", "c"][random.usize(..3)];
+                match random.u8(..20) {
+                    0 => Op::Pin { key: key(name), label: "x".into(), version: Some(u64::MAX) },
+                    1 => set(name, &"x".repeat(100_000), 3),
+                    2..5 => delete(name),
+                    _ => set(name, &random.u8(..6).to_string(), 3),
+                }
+            };
+            fixture.state = (*single.state).clone();
+            let command = fixture.command(&txn([op(), op()])).encode_to_vec().into();
+            let proposal = pb::Proposal { command, quota_bytes: 50_000, ..Default::default() };
+            let entry =
+                pb::Entry { payload: Some(pb::Payload::Proposal(proposal)), ..entry(index) };
+            outcomes.extend(single.apply(std::slice::from_ref(&entry)).unwrap());
+            entries.push(entry);
+            index += 1;
+        }
+        assert_eq!(batched.apply(&entries).unwrap(), outcomes);
+        assert_eq!(batched.state, single.state);
+        has_its_bodies(&batched);
+        refused_midway +=
+            outcomes[1..].iter().filter(|it| it.verdict() != pb::Verdict::Done).count();
+    }
+    assert!(refused_midway > 50, "{refused_midway}");
 }
 
 #[test]

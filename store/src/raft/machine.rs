@@ -113,7 +113,7 @@ impl StateMachine {
     fn apply(&self, entries: Vec<pb::Entry>) -> Result<Vec<pb::Outcome>, OpenError> {
         self.applied_bytes
             .fetch_add(entries.iter().map(|entry| entry.encoded_len() as u64).sum(), Relaxed);
-        self.change(|view| entries.into_iter().map(|entry| view.apply(entry)).collect())
+        self.change(|view| view.apply(&entries))
     }
 
     fn install(&self, checkpoint: Checkpoint) -> Result<(), OpenError> {

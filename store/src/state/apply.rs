@@ -8,7 +8,7 @@ use super::{
     State,
     edit::{Draft, invalid},
     quota::fit_quotas,
-    uploads::Upload,
+    uploads::UploadId,
 };
 use crate::{
     BodyHash, Key,
@@ -35,13 +35,23 @@ pub fn bodies_to_recall(state: &State, command: &pb::Command) -> Vec<BodyHash> {
     on_disk
 }
 
+/// What becomes of a transaction that is refused after it has begun to change the state.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Undo {
+    /// It is undone from a copy. While that is kept, each change copies the nodes of the maps that it passes.
+    FromCopy,
+    /// The caller has an earlier copy to start again from, and is told to by `None`.
+    ByCaller,
+}
+
 /// `stamp` is the proposal that the command came in.
 pub fn apply(
     state: &mut State,
     stamp: &pb::Proposal,
     command: &pb::Command,
     recalled: HashMap<BodyHash, Bytes>,
-) -> Outcome {
+    undo: Undo,
+) -> Option<Outcome> {
     if state.epoch == 0 {
         state.epoch = (stamp.time_ms / 1000).max(1);
     }
@@ -50,16 +60,27 @@ pub fn apply(
     state.version = state.version.max(stamp.version);
     state.replies.expire(stamp.age_ms());
     if let Some(outcome) = state.sessions.earlier_outcome(command) {
-        return outcome;
+        return Some(outcome);
     }
     state.drop_abandoned_uploads(stamp.age_ms());
     let outcome = match &command.action {
         Some(Action::Txn(txn)) => {
             let id = (command.member, command.boot, txn.upload);
-            let upload = state.uploads.get(&id).cloned().unwrap_or_default();
-            let outcome = transact(state, stamp, txn, &upload, recalled);
+            let outcome = match refusal_or_replay(state, txn) {
+                Some(outcome) => outcome,
+                None => {
+                    let copy = (undo == Undo::FromCopy).then(|| state.clone());
+                    match transact(state, stamp, txn, &id, recalled) {
+                        Ok(outcome) => outcome,
+                        Err(refusal) => {
+                            *state = copy?;
+                            refusal
+                        }
+                    }
+                }
+            };
             state.drop_upload(&id);
-            outcome.unwrap_or_else(|refusal| refusal)
+            outcome
         }
         Some(Action::Part(part)) => {
             let (sender, time_ms) = ((command.member, command.boot), stamp.age_ms());
@@ -88,35 +109,36 @@ pub fn apply(
     if outcome.verdict() != Verdict::MissingBody {
         state.sessions.keep_outcome(command, &outcome);
     }
-    outcome
+    Some(outcome)
 }
 
+fn refusal_or_replay(state: &State, txn: &pb::Txn) -> Option<Outcome> {
+    let request = txn.idempotency.as_ref();
+    let replay = request.and_then(|it| state.replies.replay(&it.key, &it.fingerprint));
+    let all_hold = || txn.conditions.iter().all(|condition| holds(state, condition));
+    replay.or_else(|| (!all_hold()).then(|| Verdict::Conflict.into()))
+}
+
+/// After an error the state must be dropped.
 fn transact(
     state: &mut State,
     stamp: &pb::Proposal,
     txn: &pb::Txn,
-    upload: &Upload,
+    upload: &UploadId,
     recalled: HashMap<BodyHash, Bytes>,
 ) -> Result<Outcome, Outcome> {
-    if let Some(request) = &txn.idempotency
-        && let Some(replay) = state.replies.replay(&request.key, &request.fingerprint)
-    {
-        return Ok(replay);
-    }
-    if !txn.conditions.iter().all(|condition| holds(state, condition)) {
-        return Err(Verdict::Conflict.into());
-    }
-    let supplied = with_bodies(recalled, &txn.bodies)?;
-    let Draft { state: mut next, versions, exempt, .. } = Draft::run(state, supplied, upload, txn)?;
+    let (supplied, revision, before) =
+        (with_bodies(recalled, &txn.bodies)?, state.revision, state.fill());
+    let upload = state.uploads.remove(upload).unwrap_or_default();
+    let Draft { versions, exempt, .. } = Draft::run(state, supplied, &upload, txn)?;
     // History is trimmed only now, so that a transaction can pin the version that its own edit would push out.
     for op in &txn.ops {
-        trim(&mut next, &op.key);
+        trim(state, &op.key);
     }
-    fit_quotas(&mut next, state, exempt, txn.urgency())?;
+    fit_quotas(state, before, exempt, txn.urgency())?;
 
-    let changed = next.revision != state.revision;
-    let outcome = Outcome { revision: next.revision, changed, versions, ..Verdict::Done.into() };
-    *state = next;
+    let changed = state.revision != revision;
+    let outcome = Outcome { revision: state.revision, changed, versions, ..Verdict::Done.into() };
     if let Some(request) = &txn.idempotency {
         state.replies.remember(request, &outcome, stamp.age_ms());
     }

@@ -138,6 +138,15 @@ impl Bodies {
             body.content(hash, name_and_meta, || bytes)
         })
     }
+
+    /// Releases a put of an upload, and with `is_current` counts it as a current item instead.
+    pub(super) fn take_uploaded(&mut self, put: &Arc<Content>, is_current: bool) -> Arc<Content> {
+        self.recount(put.hash, |body| {
+            (body.uploaded, body.current) =
+                (body.uploaded - 1, body.current + u64::from(is_current));
+            body.content(put.hash, (&put.name, &put.meta), || put.body.clone())
+        })
+    }
 }
 
 /// Copies a decoded field. It is a slice of a whole log entry, which the state must not keep alive.

@@ -1,4 +1,4 @@
-//! The ops of one transaction, applied to a draft of the state.
+//! The ops of one transaction, applied to the state.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -22,13 +22,13 @@ pub(super) const MAX_PINS: usize = 64;
 pub(super) const MAX_DELETED: usize = 10_000;
 
 pub(super) struct Draft<'a> {
-    /// Still has the bodies that an earlier op of this transaction has released.
-    before: &'a State,
+    state: &'a mut State,
     supplied: HashMap<BodyHash, Bytes>,
+    /// The bodies that an earlier op of this transaction has taken out of memory.
+    released: HashMap<BodyHash, Bytes>,
     time_ms: u64,
     /// The revision that the transaction gets if it changes anything.
     revision: u64,
-    pub state: State,
     pub versions: Vec<pb::MadeVersion>,
     /// The usage that notes and renames add, for which no transaction is refused.
     pub exempt: Usage,
@@ -43,9 +43,9 @@ fn has_item(record: &Record, group: &str, name: &str, (hash, meta): (&BodyHash, 
 }
 
 impl<'a> Draft<'a> {
-    /// Runs the transaction's ops on a copy of the state.
+    /// Runs the transaction's ops, and releases its upload. After an error the state must be dropped.
     pub fn run(
-        before: &'a State,
+        state: &'a mut State,
         supplied: HashMap<BodyHash, Bytes>,
         upload: &Upload,
         txn: &pb::Txn,
@@ -55,9 +55,9 @@ impl<'a> Draft<'a> {
             return Err(Verdict::MissingBody.into());
         }
         let mut uploaded = upload.puts();
-        let (state, revision, time_ms) = (before.clone(), before.revision + 1, txn.time_ms);
-        let (versions, exempt) = (Vec::new(), Usage::default());
-        let mut draft = Draft { before, supplied, time_ms, revision, state, versions, exempt };
+        let (revision, time_ms) = (state.revision + 1, txn.time_ms);
+        let (released, versions, exempt) = Default::default();
+        let mut draft = Draft { state, supplied, released, time_ms, revision, versions, exempt };
         for pb::Op { key, change } in &txn.ops {
             match change.as_ref().ok_or_else(|| invalid("an op of an unknown kind"))? {
                 pb::Change::Edit(edit) => {
@@ -84,9 +84,10 @@ impl<'a> Draft<'a> {
             changed |= self.remove(key, &mut record, group, name);
         }
         for UploadedPut { group, content } in uploaded {
-            let Content { name, hash, body, meta } = &**content;
-            if !has_item(&record, group, name, (hash, meta)) {
-                let content = self.state.bodies.hold(*hash, (name, meta), || body.clone());
+            let Content { name, hash, meta, .. } = &**content;
+            let is_new = !has_item(&record, group, name, (hash, meta));
+            let content = self.state.bodies.take_uploaded(content, is_new);
+            if is_new {
                 self.insert(key, &mut record, group, content)?;
                 changed = true;
             }
@@ -117,10 +118,10 @@ impl<'a> Draft<'a> {
         if has_item(record, &put.group, &put.name, (&hash, &put.meta)) {
             return Ok(false);
         }
-        let (shared, supplied) = (self.before.bodies.in_memory(&hash), self.supplied.get(&hash));
-        let bytes = shared.or(supplied).ok_or(Verdict::MissingBody)?;
-        let own = || if shared.is_some() { bytes.clone() } else { detach(bytes) };
-        let content = self.state.bodies.hold(hash, (&put.name, &put.meta), own);
+        let known = self.state.bodies.in_memory(&hash).or_else(|| self.released.get(&hash));
+        let supplied = || self.supplied.get(&hash).map(|bytes| detach(bytes));
+        let bytes = known.cloned().or_else(supplied).ok_or(Verdict::MissingBody)?;
+        let content = self.state.bodies.hold(hash, (&put.name, &put.meta), || bytes);
         self.insert(key, record, &put.group, content)?;
         Ok(true)
     }
@@ -165,11 +166,17 @@ impl<'a> Draft<'a> {
         if latest.is_some_and(|version| version.revision >= old.revision) {
             let id =
                 SupersededId { superseded: self.revision, group: group.into(), name: name.clone() };
-            let State { histories, bodies, .. } = &mut self.state;
+            let State { histories, bodies, .. } = &mut *self.state;
             histories.add_superseded(bodies, key, id, old.into(), old.body.len() as u64);
         }
         self.state.row_bytes -= item_cost(key, group, name, &old.meta);
-        self.state.bodies.recount(old.hash, |body| body.current -= 1);
+        let left = self.state.bodies.recount(old.hash, |body| {
+            body.current -= 1;
+            body.current
+        });
+        if left == 0 {
+            self.released.insert(old.hash, old.body.clone());
+        }
     }
 
     fn make_version(&mut self, key: &Key, record: &mut Record, new: &pb::NewVersion) {

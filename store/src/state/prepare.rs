@@ -61,12 +61,12 @@ pub fn prepare(state: &State, txn: &Txn) -> pb::Txn {
                 let last = puts.iter().rev().filter(|put| named.insert((&put.group, &put.name)));
                 // In the caller's order, which is mostly the one in which a map takes them fastest.
                 for Put { group, name, body, meta } in Vec::from_iter(last).into_iter().rev() {
-                    let current = record.and_then(|record| record.item(group, name));
-                    if current.is_some_and(|item| item.meta == meta && item.body == body) {
-                        continue;
-                    }
                     let hash =
                         *hashes.entry(body.as_ptr_range()).or_insert_with(|| BodyHash::of(body));
+                    let current = record.and_then(|record| record.item(group, name));
+                    if current.is_some_and(|item| item.hash == hash && item.meta == meta) {
+                        continue;
+                    }
                     if !state.bodies.contains(&hash) && carried.insert(hash) {
                         prepared.bodies.push(pb::Body::plain(hash, body.clone()));
                     }

@@ -4,7 +4,10 @@
 
 use std::ops::Bound::{Excluded, Unbounded};
 
-use super::{State, usage::Usage};
+use super::{
+    State,
+    usage::{Fill, Usage},
+};
 use crate::{
     Key,
     format::{Outcome, Urgency, Verdict},
@@ -13,20 +16,20 @@ use crate::{
 /// Makes a transaction's draft fit the quotas. After an error the draft must be dropped.
 pub(super) fn fit_quotas(
     state: &mut State,
-    before: &State,
+    before: Fill,
     exempt: Usage,
     urgency: Urgency,
 ) -> Result<(), Outcome> {
-    let has_grown = state.usage().current > before.usage().current + exempt.current;
+    let has_grown = state.usage().current > before.current + exempt.current;
     if state.version() < 2 {
-        return fit_quota_of_version_1(state, before.usage().total(), has_grown);
+        return fit_quota_of_version_1(state, before.used, has_grown);
     }
     let limit = |quota: u64, used_before: u64| match urgency {
         Urgency::Vital => u64::MAX,
         Urgency::Ordinary if has_grown => quota.max(used_before + exempt.total()),
         _ => quota.saturating_add((quota / 16).max(64 << 10)).max(used_before + exempt.total()),
     };
-    let (quota, before) = (state.quota, before.fill());
+    let quota = state.quota;
     let memory_quota = if state.memory_quota == 0 { u64::MAX } else { state.memory_quota };
     let (disk, memory) = (limit(quota, before.used), limit(memory_quota, before.memory));
     if state.usage().current <= disk.min(memory) {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::{
     State,
-    apply::{apply, bodies_to_recall},
+    apply::{Undo, apply, bodies_to_recall},
     loader::Loader,
     prepare::prepare,
     rows::rows,
@@ -42,8 +42,8 @@ impl Fixture {
         let bodies = command.action.iter().flat_map(pb::Action::bodies);
         self.bodies.extend(bodies.filter_map(pb::Body::plain_content));
         let cold = bodies_to_recall(&self.state, command).into_iter();
-        let recalled = cold.map(|hash| (hash, self.bodies[&hash].clone())).collect();
-        apply(&mut self.state, &self.stamp, command, recalled)
+        let recalled: HashMap<_, _> = cold.map(|hash| (hash, self.bodies[&hash].clone())).collect();
+        apply(&mut self.state, &self.stamp, command, recalled, Undo::FromCopy).unwrap()
     }
 
     fn write(&mut self, txn: &Txn) -> Result<Committed, WriteError> {
