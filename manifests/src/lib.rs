@@ -39,7 +39,7 @@ pub use explain::{
     Decision, ExplainError, Explanation, Outcome, PolicyStep, Portion, Reporting, Rule, Target,
     explain,
 };
-pub use generate::Snapshot;
+pub use generate::{Snapshot, Variant};
 pub use model::Request;
 pub use objects::gateway_api::{CONTROLLER_NAME, ParentRef};
 pub use objects::{Kind, Object, ObjectId, Objects, SubmittedObject};

@@ -147,6 +147,12 @@ impl<C: Named + ?Sized> SharedMap<C> {
         changed.for_each(|chunk| Arc::make_mut(chunk).share());
     }
 
+    /// A quick test for equal values, at whatever revisions. It may miss them unless both maps are shared.
+    pub fn shares_values_with(&self, other: &SharedMap<C>) -> bool {
+        let contents = |chunk: &Arc<Chunk<C>>| Arc::as_ptr(&chunk.contents);
+        self.chunks().iter().map(contents).eq(other.chunks().iter().map(contents))
+    }
+
     /// Each name whose value or revision differs in `next`, with what it has before and after.
     pub fn changes<'a>(
         &'a self,

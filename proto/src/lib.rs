@@ -44,8 +44,8 @@ pub use document::{
 };
 pub use encoded::{
     Assembler, Host, LAST_RESORT_PRIORITY, LOCALITY_SETTING, Locality, LocalityRule, MANUAL_ORIGIN,
-    MAX_PRIORITY, ORIGIN_NOTE, Preference, as_served, for_grpc, frame_of, has_expiry, hosts,
-    pattern_covers, prefers_own_region, regions, with_region_first, without_notes,
+    MAX_PRIORITY, ORIGIN_NOTE, Preference, Splice, as_served, for_grpc, frame_of, has_expiry,
+    hosts, pattern_covers, prefers_own_region, regions, spliced, with_region_first, without_notes,
 };
 pub use hash::{ContentHasher, content_hash};
 pub use name::canonical_name;

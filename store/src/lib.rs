@@ -45,4 +45,4 @@ pub use member::{
 pub use state::{history::RecordSize, rows::StateHash, usage::Fill};
 pub use store::Store;
 pub use txn::{Committed, Condition, MAX_TXN_BYTES, Op, Put, Txn};
-pub use view::{BodyHash, Content, Group, Item, Key, Record, VersionInfo, View};
+pub use view::{BodyHash, Content, Group, Item, Items, Key, Record, VersionInfo, View};

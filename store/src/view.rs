@@ -102,8 +102,10 @@ impl Record {
 pub struct Group {
     /// The last put or removal. An emptied group stays, so that this is not lost.
     pub revision: u64,
-    pub items: SharedMap<Content>,
+    pub items: Items,
 }
+
+pub type Items = SharedMap<Content>;
 
 /// An item's content, and the revision at which its body or its meta last changed.
 pub type Item<'a> = Slot<'a, Content>;
@@ -120,6 +122,19 @@ pub struct Content {
 impl Content {
     pub fn new(name: Arc<str>, body: Bytes, meta: Bytes) -> Arc<Content> {
         Arc::new(Content { name, hash: BodyHash::of(&body), body, meta })
+    }
+
+    pub fn with_meta(&self, meta: Bytes) -> Arc<Content> {
+        Arc::new(Content {
+            name: self.name.clone(),
+            hash: self.hash,
+            body: self.body.clone(),
+            meta,
+        })
+    }
+
+    pub fn name(&self) -> &Arc<str> {
+        &self.name
     }
 }
 

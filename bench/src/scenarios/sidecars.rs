@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use reqwest::{Method, StatusCode};
+use reqwest::Method;
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
@@ -22,8 +22,6 @@ const TARGET_GROWTH: f64 = 2.0;
 /// Even, so that each sort of change leaves the Service as it found it.
 const REPEATS: usize = 4;
 const COMPILE_LIMIT: Duration = Duration::from_secs(600);
-/// Each namespace has route tables of its own, which the defaults have no room for.
-const FLAGS: [&str; 2] = ["--memory-bytes=17179869184", "--quota-bytes=8589934592"];
 
 /// What of a Service changes.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +40,7 @@ const CHANGES: [(Change, &str); 3] =
 pub async fn one_service(options: &Options, mut report: ScenarioReport) -> Result<ScenarioReport> {
     let mut cpu_by_size = Vec::new();
     for namespaces in [20, 100, 200].map(|full| options.scaled(full)) {
-        let server = Server::chancery_with(&options.chancery()?, &FLAGS).await?;
+        let server = Server::chancery(&options.chancery()?).await?;
         let services = namespaces * SERVICES_A_NAMESPACE;
         server.admin.apply_manifests((0..services).map(|n| service(n, None)).collect()).await?;
         ask_for_snapshots(&server, namespaces).await?;
@@ -53,13 +51,7 @@ pub async fn one_service(options: &Options, mut report: ScenarioReport) -> Resul
                 server.process.settle().await?;
                 let body = service(services / 2, (step % 2 == 0).then_some(change));
                 let (meter, started) = (server.process.cpu()?, Instant::now());
-                match server.admin.apply_manifests(body).await {
-                    Err(error) if error.downcast_ref() == Some(&StatusCode::PAYLOAD_TOO_LARGE) => {
-                        report = report.figure(format!("{label}_{services}"), "too large");
-                        break;
-                    }
-                    written => written?,
-                }
+                server.admin.apply_manifests(body).await?;
                 write.push(started.elapsed().as_secs_f64() * 1e3);
                 server.process.settle().await?;
                 cpu.push(meter.used()?.as_secs_f64() * 1e3);

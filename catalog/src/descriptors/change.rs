@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
 use chancery_proto::{Kind, Schema};
-use chancery_store::{Content, Item, View};
+use chancery_store::{Item, View};
 
 use crate::model::hosts;
 use crate::model::layout::{self, SETS_GROUP};
@@ -123,11 +123,10 @@ impl Candidate {
         // An undo makes these current again.
         for (snapshot, _) in layout::records(view, layout::ROLLOUT, None) {
             let Some(stored) = rollouts::active(view, snapshot) else { continue };
-            let mut replaced = Kind::ALL.into_iter().flat_map(|kind| stored.replaced(kind));
-            let why = replaced.find_map(|(resource, item, _)| {
-                let meta = layout::ItemMeta::encoded(&resource);
-                let content = &Content::new(resource.name.as_str().into(), item.body.clone(), meta);
-                fails(resource.kind, &resource.name, Item { content, revision: 0 })
+            let why = Kind::ALL.into_iter().find_map(|kind| {
+                stored.replaced(kind).find_map(|(ref content, revision)| {
+                    fails(kind, content.name(), Item { content, revision })
+                })
             });
             let (snapshot, version) = (snapshot.to_owned(), stored.rollout.last_good.version);
             found.extend(why.map(|why| (Subject::Version { snapshot, version }, why)));

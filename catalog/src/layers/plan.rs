@@ -187,9 +187,8 @@ impl Writer<'_> {
             options.rollout = Request { stages: Some(Stages::None), ..Request::default() };
         }
         let planner = Planner { name, options: &options, shared, ..*self.planner };
-        let Plan { mut txn, outcome } = planner
-            .version_as(resources, stored, Vec::new(), &options.message)
-            .map_err(|error| {
+        let Plan { mut txn, outcome } =
+            planner.version(resources, stored, Vec::new()).map_err(|error| {
                 if self.changes.len() == 1 || snapshot::is_stack(name) {
                     error
                 } else {

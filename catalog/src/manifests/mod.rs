@@ -25,6 +25,7 @@ mod statuses;
 mod stored;
 mod traffic_policies;
 mod upkeep;
+mod versions;
 mod write;
 
 use std::collections::BTreeSet;

@@ -1,25 +1,42 @@
 //! Compiled snapshots with their hashes and sources as they are stored, each worked out once.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
-use chancery_manifests::{ObjectId, ProxyRole, Snapshot};
-use chancery_proto::{ContentHasher, Resource};
-use chancery_store::BodyHash;
+use chancery_manifests::{ObjectId, ProxyRole, Snapshot, Variant};
+use chancery_proto::{ContentHasher, Kind, Resource};
+use chancery_store::{BodyHash, Content};
+
+use crate::model::layout::VariantMeta;
 
 pub struct Output {
     /// It is empty for a role that nothing is left of.
-    snapshot: Arc<Snapshot>,
+    pub variant: Variant,
     pub hash: String,
-    pub sources: Arc<Sources>,
+    shared: Arc<Shared>,
     /// The hash of an earlier output that has the same clusters.
     pub same_clusters_as: Option<String>,
 }
 
 impl Output {
-    pub fn resources(&self) -> &[Resource] {
-        &self.snapshot.resources
+    /// Its resources, but without the splices.
+    pub fn shared_resources(&self) -> &[Resource] {
+        &self.variant.shared.resources
+    }
+
+    pub fn sources(&self) -> &Sources {
+        &self.shared.sources
+    }
+
+    /// Its route tables as all their variants store them.
+    pub fn shared_tables(&self) -> &[(Arc<Content>, VariantMeta)] {
+        let stored = |table: &Resource| {
+            let (body, meta) = VariantMeta::of(table);
+            (Content::new(table.name.as_str().into(), body, Bytes::new()), meta)
+        };
+        let tables = self.shared_resources().iter().filter(|it| it.kind == Kind::Route);
+        self.shared.tables.get_or_init(|| tables.map(stored).collect())
     }
 }
 
@@ -43,46 +60,48 @@ impl Sources {
 
 #[derive(Default)]
 pub struct Outputs {
-    last: BTreeMap<ProxyRole, Known>,
+    /// What each role shared last time, and its hash.
+    last: BTreeMap<ProxyRole, (Arc<Shared>, String)>,
     hasher: ContentHasher,
 }
 
-#[derive(Clone)]
-struct Known {
+/// What is the same for all variants of a snapshot.
+struct Shared {
     snapshot: Weak<Snapshot>,
     hash: String,
     clusters_hash: [u8; 32],
     sources: Arc<Sources>,
+    tables: OnceLock<Vec<(Arc<Content>, VariantMeta)>>,
 }
 
 impl Outputs {
-    pub fn of(
-        &mut self,
-        snapshots: BTreeMap<ProxyRole, Arc<Snapshot>>,
-    ) -> BTreeMap<ProxyRole, Output> {
+    pub fn of(&mut self, variants: BTreeMap<ProxyRole, Variant>) -> BTreeMap<ProxyRole, Output> {
         let (mut last, mut outputs) = (std::mem::take(&mut self.last), BTreeMap::new());
-        for (role, snapshot) in snapshots {
+        let mut known: HashMap<_, _> =
+            last.values().map(|(shared, _)| (shared.snapshot.as_ptr(), shared.clone())).collect();
+        for (role, variant) in variants {
             let before = last.remove(&role);
-            let known = self.work_out(&snapshot, before.as_ref());
-            let before = before.filter(|before| before.clusters_hash == known.clusters_hash);
-            let (hash, sources) = (known.hash.clone(), known.sources.clone());
-            let same_clusters_as = before.map(|before| before.hash);
-            outputs.insert(role.clone(), Output { snapshot, hash, sources, same_clusters_as });
-            self.last.insert(role, known);
+            let work_out = || self.work_out(&variant.shared, before.as_ref().map(|it| &it.0));
+            let shared = known.entry(Arc::as_ptr(&variant.shared)).or_insert_with(work_out).clone();
+            let before = before.filter(|(before, _)| before.clusters_hash == shared.clusters_hash);
+            let (hash, same_clusters_as) = (variant.hash(&shared.hash), before.map(|it| it.1));
+            self.last.insert(role.clone(), (shared.clone(), hash.clone()));
+            outputs.insert(role, Output { variant, hash, shared, same_clusters_as });
         }
         outputs
     }
 
-    fn work_out(&mut self, snapshot: &Arc<Snapshot>, before: Option<&Known>) -> Known {
-        let (weak, ids) = (Arc::downgrade(snapshot), &snapshot.sources);
-        if let Some(same) = before.filter(|before| before.snapshot.ptr_eq(&weak)) {
-            return same.clone();
-        }
+    fn work_out(&mut self, snapshot: &Arc<Snapshot>, before: Option<&Arc<Shared>>) -> Arc<Shared> {
         // Sidecars follow each other, and mostly have the same sources.
-        let mut others = self.last.values().next_back().into_iter().chain(before);
-        let sources = others.find(|it| it.sources.are(ids)).map(|it| it.sources.clone());
-        let sources = sources.unwrap_or_else(|| Sources::new(ids.clone()).into());
-        let hash = self.hasher.hash(&snapshot.resources);
-        Known { snapshot: weak, hash, clusters_hash: self.hasher.of_clusters(), sources }
+        let mut others = self.last.values().next_back().map(|it| &it.0).into_iter().chain(before);
+        let sources = others.find(|it| it.sources.are(&snapshot.sources));
+        let sources = sources.map(|it| it.sources.clone());
+        Arc::new(Shared {
+            snapshot: Arc::downgrade(snapshot),
+            hash: self.hasher.hash(&snapshot.resources),
+            clusters_hash: self.hasher.of_clusters(),
+            sources: sources.unwrap_or_else(|| Sources::new(snapshot.sources.clone()).into()),
+            tables: OnceLock::new(),
+        })
     }
 }

@@ -18,6 +18,7 @@ use super::reads::undone;
 use super::state::State;
 use super::stored::{self, Edit, Partition, PartitionRecord, ROLE, STATUS};
 use super::traffic_policies;
+use super::versions::Versions;
 use crate::model::applied::SnapshotChange;
 use crate::model::{Error, Outcome, WriteOptions, layout, names, rollouts};
 use crate::transaction::Plan;
@@ -126,7 +127,8 @@ impl<'a> Compilation<'a> {
         let mut routing = self.begin()?;
         let (known, objects) = (self.roles()?, routing.before.objects.clone());
         let mut outputs = self.compile(&objects, &(&known | asked), &mut routing)?;
-        outputs.retain(|role, output| !known.contains(role) && !output.resources().is_empty());
+        outputs
+            .retain(|role, output| !known.contains(role) && !output.shared_resources().is_empty());
         if outputs.is_empty() {
             return Ok(Txn::default());
         }
@@ -140,7 +142,8 @@ impl<'a> Compilation<'a> {
         let (mut roles, objects) = (self.roles()?, routing.before.objects.clone());
         roles.remove(role);
         if let Some(output) = self.compile(&objects, &roles, &mut routing)?.get(role) {
-            let first = stored::text(&output.sources.text).lines().next().unwrap_or("the objects");
+            let first =
+                stored::text(&output.sources().text).lines().next().unwrap_or("the objects");
             let message = format!(
                 "{role} is compiled from manifests, such as {first}; delete those, and then the snapshot"
             );
@@ -217,7 +220,7 @@ impl<'a> Compilation<'a> {
     ) -> Result<(), Error> {
         let Compilation { state, view, now_ms, .. } = *self;
         let stored = Partition::Routing.read(view)?;
-        let mut edit = Edit::default();
+        let (mut edit, mut versions) = (Edit::default(), Versions::default());
         let mut count = stored.count(ROLE);
         for (role, output) in outputs {
             let name = &role.to_string();
@@ -226,9 +229,10 @@ impl<'a> Compilation<'a> {
                 count += 1;
                 check_new(name, count)?;
             }
-            if known.is_none_or(|item| item.meta != output.hash || item.hash != output.sources.hash)
+            if known
+                .is_none_or(|item| item.meta != output.hash || item.hash != output.sources().hash)
             {
-                edit.put(ROLE, name, output.sources.text.clone(), output.hash.clone());
+                edit.put(ROLE, name, output.sources().text.clone(), output.hash.clone());
             }
             if known.is_some_and(|item| item.meta == output.hash) && !self.options.force {
                 continue;
@@ -245,14 +249,14 @@ impl<'a> Compilation<'a> {
             let steady_ms = state.runner.steady_ms();
             let planner =
                 Planner { view, schema, settings, now_ms, steady_ms, name, options, shared: None };
-            let (hash, earlier) = (output.hash.clone(), output.same_clusters_as.as_deref());
-            let Plan { txn, outcome } = planner.compiled(output.resources(), hash, earlier)?;
+            let Plan { txn, outcome } = versions.plan(&planner, role, output)?;
             routing.txn.conditions.extend(txn.conditions);
             routing.txn.ops.extend(txn.ops);
             let Outcome { version, hash, changed, staged, diff, warnings, .. } = outcome;
             if changed {
                 let again = "it holds what a rollout undid, so it goes out in the same waves";
-                let emptied = (staged && output.resources().is_empty()).then_some(EMPTIED_IN_WAVES);
+                let emptied =
+                    (staged && output.shared_resources().is_empty()).then_some(EMPTIED_IN_WAVES);
                 let own = inherited.map(|_| again).into_iter().chain(emptied);
                 for warning in own.chain(warnings.iter().map(String::as_str)) {
                     routing.warnings.push(format!("snapshot {name}: {warning}"));
@@ -261,6 +265,11 @@ impl<'a> Compilation<'a> {
                 let change = SnapshotChange { name, version, hash, changed, staged, undone, diff };
                 routing.snapshots.push(change);
             }
+        }
+        if let count @ 1.. = versions.without_diff {
+            let warning =
+                format!("the changes are large, so {count} of the snapshots have no diff");
+            routing.warnings.insert(0, warning);
         }
         routing.txn.ops.extend(edit.on(Partition::Routing));
         Ok(())

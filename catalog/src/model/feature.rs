@@ -19,6 +19,7 @@ pub enum Feature {
     Discovery,
     Policies,
     Kubernetes,
+    Variants,
 }
 
 impl Feature {
@@ -36,6 +37,7 @@ impl Feature {
             Feature::Discovery => (2, "storing leases, drains and sources"),
             Feature::Policies => (2, "storing a policy for gateways"),
             Feature::Kubernetes => (2, "storing the objects of a Kubernetes cluster"),
+            Feature::Variants => (2, "sharing route tables between sidecars"),
             Feature::LiveSecrets => (2, "storing a live secret"),
             Feature::Undelete => (2, "undeleting a snapshot"),
             Feature::Sync => (2, "syncing a folder"),

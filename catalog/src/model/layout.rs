@@ -26,13 +26,14 @@
 //!
 //! These names and field numbers are a stored format: add to them, never change them.
 
+use std::borrow::Borrow;
 use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use chancery_proto::{Kind, Reference, Resource};
-use chancery_store::{Item, Key, Op, Put, Record, View};
+use chancery_proto::{Kind, Reference, Resource, Splice, spliced};
+use chancery_store::{Item, Items, Key, Op, Put, Record, View};
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use prost::Message;
@@ -121,6 +122,34 @@ pub struct ItemMeta {
     pub ttl: Option<StoredDuration>,
     #[prost(string, repeated, tag = "3")]
     pub aliases: Vec<String>,
+    /// With this, the other fields are in the body.
+    #[prost(message, optional, tag = "4")]
+    pub variant: Option<VariantMeta>,
+}
+
+/// A resource that differs little between many snapshots, as the route tables of sidecars do. All that they share is
+/// in the item's body, which is stored and logged once: first an [`ItemMeta`], and then the resource.
+#[derive(Clone, PartialEq, Message)]
+pub struct VariantMeta {
+    #[prost(uint64, tag = "1")]
+    pub meta_bytes: u64,
+    #[prost(message, repeated, tag = "2")]
+    pub splices: Vec<Splice>,
+}
+
+impl VariantMeta {
+    /// The body of every variant of a resource, and the meta of one without splices.
+    pub fn of(resource: &Resource) -> (Bytes, VariantMeta) {
+        let meta = ItemMeta::encoded(resource);
+        let variant = VariantMeta { meta_bytes: meta.len() as u64, splices: Vec::new() };
+        ([meta, resource.body.clone()].concat().into(), variant)
+    }
+
+    /// The resource without the splices.
+    pub fn shared(&self, kind: Kind, name: &str, mut body: Bytes) -> Resource {
+        let meta = body.split_to(self.meta_bytes.min(body.len() as u64) as usize);
+        decode::<ItemMeta>(&meta).into_resource(kind, name, body)
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -201,13 +230,17 @@ impl ItemMeta {
         let ttl = resource
             .ttl
             .map(|ttl| StoredDuration { seconds: ttl.as_secs(), nanos: ttl.subsec_nanos() });
-        let rest = ItemMeta { references: Vec::new(), ttl, aliases: resource.aliases.clone() };
+        let rest = ItemMeta { ttl, aliases: resource.aliases.clone(), ..ItemMeta::default() };
         out.extend(rest.encode_to_vec());
         out.into()
     }
 
     /// References to kinds that only a later release knows are left out.
     pub fn into_resource(self, kind: Kind, name: &str, body: Bytes) -> Resource {
+        if let Some(variant) = self.variant {
+            let shared = variant.shared(kind, name, body);
+            return Resource { body: spliced(&shared.body, &variant.splices), ..shared };
+        }
         let known = |to: StoredReference| {
             Some(Reference { kind: Kind::from_label(&to.kind)?, name: to.name })
         };
@@ -306,6 +339,12 @@ pub fn items<'a>(
         .into_iter()
         .flat_map(|group| group.items.iter())
         .map(|(name, item)| (&**name, item))
+}
+
+/// The items of a group, which are none if it or its record is missing. The copy costs nothing.
+pub fn group(record: Option<&impl Borrow<Record>>, name: &str) -> Items {
+    let group = record.and_then(|record| record.borrow().groups.get(name));
+    group.map(|group| group.items.clone()).unwrap_or_default()
 }
 
 /// The records of one key kind, sorted by name, from the first name past `after`.

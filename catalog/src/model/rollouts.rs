@@ -7,12 +7,11 @@
 //! The record is created by the transaction that writes the version, and a wave is an item that is never written
 //! twice. The store's own revisions therefore say when each of them happened.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chancery_api::policy::Policy;
 use chancery_proto::{Kind, Reference, Resource};
-use chancery_store::{Item, Key, Record, View};
+use chancery_store::{Content, Item, Key, Record, View};
 use serde::de::DeserializeOwned;
 
 use super::error::Error;
@@ -162,28 +161,26 @@ impl<'a> StoredRollout<'a> {
         layout::items(self.record, ADDED_GROUP).filter_map(|(name, _)| layout::reference(name))
     }
 
-    /// What the new version replaces or removes, each with its item and the revision that wrote it.
-    pub fn replaced(
-        &self,
-        kind: Kind,
-    ) -> impl Iterator<Item = (Resource, Item<'a>, u64)> + use<'a> {
-        layout::items(self.record, kind.label()).map(move |(name, item)| {
+    /// What the new version replaces or removes, as the snapshot held it, with the revision that wrote it.
+    pub fn replaced(&self, kind: Kind) -> impl Iterator<Item = (Arc<Content>, u64)> + use<'a> {
+        layout::items(self.record, kind.label()).map(move |(_, item)| {
             let meta: SupersededMeta = layout::decode(&item.meta);
-            (meta.item.into_resource(kind, name, item.body.clone()), item, meta.written)
+            (item.with_meta(layout::encode(&meta.item)), meta.written)
         })
     }
 
-    /// The resources of the last good version, sorted by kind and name. Only an active rollout has them.
-    pub fn last_good(&self) -> Vec<Resource> {
-        let replaced = Kind::ALL.into_iter().flat_map(|kind| self.replaced(kind));
-        let replaced = replaced.map(|(resource, ..)| resource);
-        let all = layout::resources(&snapshot::resolve(self.view, self.snapshot))
-            .into_iter()
-            .chain(replaced);
-        let mut all: BTreeMap<_, _> =
-            all.map(|resource| ((resource.kind, resource.name.clone()), resource)).collect();
-        self.added().for_each(|added| _ = all.remove(&(added.kind, added.name)));
-        all.into_values().collect()
+    /// A record with the resources of the last good version. Only an active rollout has them.
+    pub fn last_good(&self) -> Record {
+        let mut groups = snapshot::resolve(self.view, self.snapshot).groups.clone();
+        for kind in Kind::ALL {
+            for (content, revision) in self.replaced(kind) {
+                groups.entry(kind.label().to_owned()).or_default().items.insert(content, revision);
+            }
+        }
+        for Reference { kind, name } in self.added() {
+            groups.entry(kind.label().to_owned()).or_default().items.remove(&name);
+        }
+        Record { groups, ..Record::default() }
     }
 }
 
@@ -219,5 +216,5 @@ pub fn last_good_version(view: &View, name: &str) -> Option<u64> {
 
 /// What the proxies outside the waves are served, while a rollout is active.
 pub fn last_good(view: &View, name: &str) -> Option<Vec<Resource>> {
-    Some(active(view, name)?.last_good())
+    Some(layout::resources(&active(view, name)?.last_good()))
 }

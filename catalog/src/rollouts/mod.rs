@@ -28,7 +28,7 @@ use crate::model::{
 };
 use crate::scrubber::Scrubber;
 use crate::transaction::{Plan, Runner, Write};
-use crate::versions::{run_planner, staging};
+use crate::versions::{Stored, run_planner, staging};
 
 /// A proxy's error is cut to this length before it is stored.
 const MAX_ERROR_BYTES: usize = 2000;
@@ -184,13 +184,9 @@ impl Rollouts {
             return layers::undo(&self.runner, view, name, &options).await;
         }
         run_planner(&self.runner, view, name, &options, move |planner| {
-            let resources = latest(planner.view, planner.name)?.last_good();
-            planner.version(
-                &resources,
-                last_good.external_clusters,
-                Vec::new(),
-                &planner.options.message,
-            )
+            let target = latest(planner.view, planner.name)?.last_good();
+            let stored = Stored::again(&target, last_good.hash, last_good.external_clusters);
+            planner.version(&layout::resources(&target), stored, Vec::new())
         })
         .await
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use chancery_proto::{Kind, Reference, holds_certificate};
-use chancery_store::{Content, Item, Key, Record, View};
+use chancery_store::{BodyHash, Content, Item, Key, Record, View};
 use imbl::OrdMap;
 
 use crate::model::layout::{self, ItemMeta, SupersededMeta};
@@ -44,15 +44,20 @@ type Side<'a> = Vec<(Key, &'a Record)>;
 impl Index {
     pub fn advance(&mut self, view: &View) {
         let before = std::mem::replace(&mut self.records, view.records.clone());
+        let mut scan = Scan::default();
         for (key, old, new) in layout::changes(&before, &view.records) {
             let is_indexed = key.kind == layout::SNAPSHOT || key.kind == layout::ROLLOUT;
             self.generation += u64::from(is_indexed || key.kind == layout::SECRETS);
             let mut notables = self.notables.remove(key).unwrap_or_default();
             let Some(new) = new.filter(|_| is_indexed) else { continue };
             for kind in Kind::ALL {
-                let revision = |record: &Record| Some(record.groups.get(kind.label())?.revision);
-                if old.and_then(|old| revision(old)) != revision(new) {
-                    notables.insert(kind, scan(new, kind, key.kind == layout::ROLLOUT));
+                let [old, new] = [old, Some(new)].map(|it| layout::group(it, kind.label()));
+                for (name, _, item) in old.changes(&new) {
+                    let of_kind = notables.entry(kind).or_default();
+                    match item.and_then(|item| scan.notable(item, key.kind == layout::ROLLOUT)) {
+                        Some(notable) => of_kind.insert(name.to_string(), notable),
+                        None => of_kind.remove(&**name),
+                    };
                 }
             }
             notables.retain(|_, of_kind| !of_kind.is_empty());
@@ -123,30 +128,41 @@ pub fn named_by(view: &View, version: &Record) -> BTreeSet<String> {
             || secrets::stored(view, layout::SHARED, name)
                 .is_some_and(|live| !live.meta.prefixes.is_empty())
     };
-    let notables = Kind::ALL.into_iter().flat_map(|kind| scan(version, kind, false).into_values());
-    let named = notables.flat_map(|notable| notable.secrets);
-    named
+    let items = Kind::ALL.into_iter().flat_map(|kind| layout::items(version, kind.label()));
+    items
+        .flat_map(|(_, item)| named_in(item, false))
         .filter(|name| version.item(Kind::Secret.label(), name).is_none())
         .filter(is_safe)
         .collect()
 }
 
-fn scan(record: &Record, kind: Kind, is_rollout: bool) -> BTreeMap<String, Notable> {
-    let label = Kind::Secret.label();
-    let notable = |(name, item): (&str, Item<'_>)| {
-        // Few metas are worth decoding.
-        let meta = match item.meta.windows(label.len()).any(|bytes| bytes == label.as_bytes()) {
-            true if is_rollout => layout::decode::<SupersededMeta>(&item.meta).item,
-            true => layout::decode(&item.meta),
-            false => ItemMeta::default(),
+/// Looks through a large body once, however many snapshots have it.
+#[derive(Default)]
+struct Scan(HashMap<BodyHash, bool>);
+
+impl Scan {
+    fn notable(&mut self, item: Item<'_>, is_rollout: bool) -> Option<Notable> {
+        let search = || holds_certificate(&item.body);
+        let is_certified = match item.body.len() {
+            ..4096 => search(),
+            _ => *self.0.entry(item.hash).or_insert_with(search),
         };
-        let secrets = meta.references.into_iter().filter(|to| to.kind == label);
-        let secrets: Vec<_> = secrets.map(|to| to.name).collect();
-        let certified = holds_certificate(&item.body).then(|| item.content.clone());
-        (!secrets.is_empty() || certified.is_some())
-            .then(|| (name.to_owned(), Notable { secrets, certified }))
+        let (secrets, certified) =
+            (named_in(item, is_rollout), is_certified.then(|| item.content.clone()));
+        (!secrets.is_empty() || is_certified).then_some(Notable { secrets, certified })
+    }
+}
+
+/// The secrets that a resource names. The route tables that are stored as variants name none.
+fn named_in(item: Item<'_>, is_rollout: bool) -> Vec<String> {
+    let label = Kind::Secret.label();
+    // Few metas are worth decoding.
+    let meta = match item.meta.windows(label.len()).any(|bytes| bytes == label.as_bytes()) {
+        true if is_rollout => layout::decode::<SupersededMeta>(&item.meta).item,
+        true => layout::decode(&item.meta),
+        false => ItemMeta::default(),
     };
-    layout::items(record, kind.label()).filter_map(notable).collect()
+    meta.references.into_iter().filter(|to| to.kind == label).map(|to| to.name).collect()
 }
 
 /// The current version, and the last good one while a rollout is active.

@@ -24,6 +24,21 @@ impl Stored {
         let meta = SnapshotMeta { external_clusters, ..SnapshotMeta::default() };
         Stored { hash, meta, items: None, is_relinked: false }
     }
+
+    /// An earlier version without layers, just as it was stored. Variants stay variants, and keep their hash.
+    pub fn again(earlier: &Record, hash: String, external_clusters: Vec<String>) -> Stored {
+        let of_kind = |kind: Kind| {
+            layout::items(earlier, kind.label()).map(move |(name, item)| Put {
+                group: kind.label().to_owned(),
+                name: name.to_owned(),
+                body: item.body.clone(),
+                meta: item.meta.clone(),
+            })
+        };
+        let items = Some(Kind::ALL.into_iter().flat_map(of_kind).collect());
+        let meta = SnapshotMeta { external_clusters, ..SnapshotMeta::default() };
+        Stored { hash, meta, items, is_relinked: false }
+    }
 }
 
 /// The puts, and the groups and names of the items to remove.
@@ -35,24 +50,21 @@ pub fn holds(record: &Record, resource: &Resource) -> bool {
         .is_some_and(|item| layout::is_stored_as(resource, item))
 }
 
-/// What leads from the resources of a record to `resources`. Those of the kind `unchanged` are not compared.
+/// What leads from the resources of a record to `resources`. Those of the kinds `left_out` are not compared.
 pub fn resource_edits(
     current: Option<&Record>,
     resources: &[Resource],
-    unchanged: Option<Kind>,
+    left_out: &[Kind],
 ) -> Edits {
     let of_kind = |record, kind: Kind| {
         layout::items(record, kind.label()).map(move |(name, item)| ((kind, name), item))
     };
-    let kinds = || Kind::ALL.into_iter().filter(|kind| Some(*kind) != unchanged);
+    let kinds = || Kind::ALL.into_iter().filter(|kind| !left_out.contains(kind));
+    let resources = || resources.iter().filter(|resource| !left_out.contains(&resource.kind));
     let stored = current.into_iter().flat_map(|it| kinds().map(move |kind| of_kind(it, kind)));
     let (mut stored, mut met, mut puts) = (stored.flatten().peekable(), 0, Vec::new());
     // Resources mostly come in the record's order. Then none is looked up, and counting shows that none is removed.
-    for resource in resources {
-        if Some(resource.kind) == unchanged {
-            met += 1;
-            continue;
-        }
+    for resource in resources() {
         let key = (resource.kind, resource.name.as_str());
         let mut passed = std::iter::from_fn(|| stored.next_if(|(other, _)| *other <= key));
         let item = passed.find(|(other, _)| *other == key).map(|(_, item)| item);
@@ -62,11 +74,12 @@ pub fn resource_edits(
             puts.push(layout::put(resource));
         }
     }
-    if met == current.map_or(0, layout::resource_count) {
+    let groups = kinds().filter_map(|kind| current?.groups.get(kind.label()));
+    if met == groups.map(|group| group.items.len()).sum::<usize>() {
         return (puts, Vec::new());
     }
-    let wanted = resources.iter().map(|resource| (resource.kind.label(), resource.name.as_str()));
-    (puts, unwanted(current, wanted.collect(), |group| Kind::from_label(group).is_some()))
+    let wanted = resources().map(|resource| (resource.kind.label(), resource.name.as_str()));
+    (puts, unwanted(current, wanted.collect(), |group| kinds().any(|kind| kind.label() == group)))
 }
 
 /// What leads from all items of a record to `items`.
@@ -97,7 +110,7 @@ fn unwanted(
 
 /// The resources that are added, changed or removed.
 pub fn differences(current: Option<&Record>, resources: &[Resource]) -> BTreeSet<Reference> {
-    let (puts, removes) = resource_edits(current, resources, None);
+    let (puts, removes) = resource_edits(current, resources, &[]);
     let names = puts.into_iter().map(|put| (put.group, put.name)).chain(removes);
     names
         .filter_map(|(label, name)| Some(Reference { kind: Kind::from_label(&label)?, name }))

@@ -13,6 +13,6 @@ pub mod superseded;
 
 pub use self::checks::bounded;
 pub use self::in_place::is_rejected;
-pub use self::items::{Stored, differences, patched};
+pub use self::items::{Edits, Stored, differences, patched, resource_edits};
 pub use self::lifted::is_lifted;
 pub use self::planner::{Planner, plan_removal, run_planner};

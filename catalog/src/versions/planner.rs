@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use chancery_proto::{Document, Kind, Patch, Resource, Schema, Update, canonical_name};
+use chancery_proto::{Diff, Document, Patch, Resource, Schema, Update, canonical_name};
 use chancery_store::{Key, NewVersion, Op, Record, Txn, VersionInfo, View};
 
 use super::checks::{self, bounded};
-use super::items::{self, Stored};
+use super::items::{self, Edits, Stored};
 use super::staging::{self, Draft, SharedRollout, Staging};
 use super::{in_place, live_secrets, superseded};
 use crate::model::{
@@ -52,7 +52,8 @@ impl Planner<'_> {
         let Planner { view, schema, name, options, .. } = *self;
         let uses = live_secrets::uses_of_version(schema, resources, written);
         warnings.extend(live_secrets::check(view, name, options, &uses)?);
-        let mut plan = self.version(resources, external_clusters, warnings, &options.message)?;
+        let stored = Stored::plain(resources, external_clusters);
+        let mut plan = self.version(resources, stored, warnings)?;
         if !uses.is_empty() {
             live_secrets::hold(view, name, &mut plan.txn);
         }
@@ -112,19 +113,21 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// What manifests compile to is whole and checked already. `hash` is its content hash, and `same_clusters_as` that
-    /// of other content with the same clusters.
+    /// What manifests compile to is whole and checked already, and `edits` lead to it. The outcome has no diff.
     pub fn compiled(
         &self,
         resources: &[Resource],
         hash: String,
-        same_clusters_as: Option<&str>,
+        edits: Edits,
     ) -> Result<Plan, Error> {
-        let current = self.own().and_then(|record| record.version.as_ref());
-        let is_known = current.is_some_and(|info| Some(&*info.hash) == same_clusters_as);
         let stored = Stored { hash, meta: Default::default(), items: None, is_relinked: false };
-        let unchanged = is_known.then_some(Kind::Cluster);
-        self.plan_version(resources, stored, unchanged, Vec::new(), &self.options.message)
+        self.plan_version(self.own(), resources, stored, edits, Vec::new())
+    }
+
+    /// How the snapshot would change, in a dry run.
+    pub fn diff(&self, current: Option<&Record>, resources: &[Resource]) -> Diff {
+        let before = current.map(layout::resources).unwrap_or_default();
+        redaction::diff(self.schema, &before, resources, self.options.reveal)
     }
 
     /// Refuses a faulty certificate that the current version does not have, and warns of one that it has.
@@ -145,7 +148,7 @@ impl Planner<'_> {
     }
 
     /// The snapshot's own record, without what it inherits.
-    fn own(&self) -> Option<&Record> {
+    pub fn own(&self) -> Option<&Record> {
         self.view.records.get(&layout::snapshot_key(self.name)).map(|record| &**record)
     }
 
@@ -171,39 +174,31 @@ impl Planner<'_> {
         Ok(declared)
     }
 
+    /// `resources` is all that the version serves, and `stored` how its record holds that.
     pub(crate) fn version(
         &self,
         resources: &[Resource],
-        external_clusters: Vec<String>,
-        warnings: Vec<String>,
-        message: &str,
-    ) -> Result<Plan, Error> {
-        self.version_as(resources, Stored::plain(resources, external_clusters), warnings, message)
-    }
-
-    /// `resources` is all that the version serves, and `stored` how its record holds that.
-    pub(crate) fn version_as(
-        &self,
-        resources: &[Resource],
         stored: Stored,
         warnings: Vec<String>,
-        message: &str,
     ) -> Result<Plan, Error> {
-        self.plan_version(resources, stored, None, warnings, message)
+        let current = snapshot::current(self.view, self.name);
+        let current = current.as_deref();
+        let edits = items::resource_edits(current, resources, &[]);
+        let mut plan = self.plan_version(current, resources, stored, edits, warnings)?;
+        plan.outcome.diff = self.options.dry_run.then(|| self.diff(current, resources));
+        Ok(plan)
     }
 
-    /// The resources of the kind `unchanged` are known to be the current version's.
     fn plan_version(
         &self,
+        current: Option<&Record>,
         resources: &[Resource],
-        stored: Stored,
-        unchanged: Option<Kind>,
+        Stored { hash, meta, items, is_relinked }: Stored,
+        (puts, removes): Edits,
         mut warnings: Vec<String>,
-        message: &str,
     ) -> Result<Plan, Error> {
         let Planner { view, name, options, now_ms, steady_ms, settings, schema, shared } = *self;
-        let (key, current) = (layout::snapshot_key(name), snapshot::current(view, name));
-        let (current, Stored { hash, meta, items, is_relinked }) = (current.as_deref(), stored);
+        let key = layout::snapshot_key(name);
         let info = current.and_then(|record| record.version.as_ref());
         // The assignments of a compiled snapshot may come in the same transaction.
         let is_compiled = name.starts_with(names::RESERVED_PREFIX) && !snapshot::is_stack(name);
@@ -215,13 +210,8 @@ impl Planner<'_> {
         let mut txn = Txn { time_ms: now_ms, ..Txn::default() };
         txn.conditions = vec![if_unchanged(view, key.clone()), SchemaId::of(view).condition()];
         let mut outcome = Outcome::default();
-        if options.dry_run {
-            let before = current.map(layout::resources).unwrap_or_default();
-            outcome.diff = Some(redaction::diff(schema, &before, resources, options.reveal));
-        }
 
         let meta = layout::encode(&meta);
-        let (puts, removes) = items::resource_edits(current, resources, unchanged);
         let same_items = items.is_none()
             && puts.is_empty()
             && removes.is_empty()
@@ -257,7 +247,7 @@ impl Planner<'_> {
         );
 
         let (author, message, keep) =
-            (options.author.clone(), message.to_owned(), settings.history_limit);
+            (options.author.clone(), options.message.clone(), settings.history_limit);
         // The versions that it has inherited since its own last one have taken their numbers.
         let skip = current.zip(self.own()).map_or(0, |(current, own)| {
             layout::version_number(current) - layout::version_number(own)

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use chancery_proto::{Kind, Resource};
+
 use crate::conflicts::{self, Shadowed, Taken};
 use crate::generate::{Generated, Generator, Snapshot};
 use crate::model::Proxy;
@@ -29,25 +31,30 @@ impl Built {
 /// The memory that is left for snapshots.
 pub struct MemoryBudget {
     pub bytes: u64,
-    /// The route tables that have been counted, by address.
-    tables: HashSet<usize>,
+    /// The snapshots and the route tables that have been counted, by address.
+    counted: HashSet<usize>,
 }
 
 impl MemoryBudget {
     pub fn new(bytes: u64) -> MemoryBudget {
-        MemoryBudget { bytes, tables: HashSet::new() }
+        MemoryBudget { bytes, counted: HashSet::new() }
     }
 
-    /// Only the bodies of route tables count. Other bodies are shared, and grow no faster than the objects do.
+    /// Only the bodies of route tables count. Other bodies are shared, and grow no faster than the objects do. A
+    /// snapshot that another role has already costs only its revisions.
     pub fn take(&mut self, snapshot: &Snapshot) -> Option<()> {
-        for resource in &snapshot.resources {
-            let is_new = resource.kind == chancery_proto::Kind::Route
-                && self.tables.insert(resource.body.as_ptr().addr());
-            let cost = 300
-                + 64 * resource.references.len()
-                + if is_new { 3 * resource.body.len() } else { 0 };
-            self.bytes = self.bytes.checked_sub(cost as u64)?;
-        }
+        let cost = if self.counted.insert(std::ptr::from_ref(snapshot).addr()) {
+            let cost = |resource: &Resource| {
+                let is_new = resource.kind == Kind::Route
+                    && self.counted.insert(resource.body.as_ptr().addr());
+                300 + 64 * resource.references.len()
+                    + if is_new { 3 * resource.body.len() } else { 0 }
+            };
+            snapshot.resources.iter().map(cost).sum()
+        } else {
+            32 * snapshot.resources.len()
+        };
+        self.bytes = self.bytes.checked_sub(cost as u64)?;
         Some(())
     }
 }

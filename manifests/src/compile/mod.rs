@@ -17,7 +17,7 @@ use self::built::{Built, MemoryBudget};
 use self::gateway::Gateway;
 use self::sidecars::Sidecars;
 use crate::conflicts;
-use crate::generate::{Generated, Generator, Snapshot};
+use crate::generate::{Generated, Generator, Snapshot, Variant};
 use crate::idle::IdleCheck;
 use crate::objects::{Kind, ObjectId, Objects};
 use crate::role::ProxyRole;
@@ -28,11 +28,9 @@ use crate::translate::{Translation, translate};
 pub type StatusMap = OrdMap<ObjectId, Arc<Status>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Compiled {
-    /// A snapshot for each role that the objects define, and for each wanted role that has anything to serve. A
-    /// snapshot that has not changed since this compiler's last run is the same `Arc`. Keep only a `Weak` to tell that,
-    /// or the next change has to copy the snapshot.
-    pub snapshots: BTreeMap<ProxyRole, Arc<Snapshot>>,
+pub struct Compiled<S = Arc<Snapshot>> {
+    /// A snapshot for each role that the objects define, and for each wanted role that has anything to serve.
+    pub snapshots: BTreeMap<ProxyRole, S>,
     /// The statuses, without times: see [`Status::set_transition_times`]. Core kinds have no status, and another
     /// controller's objects have only [`Status::idle`].
     pub statuses: StatusMap,
@@ -55,16 +53,20 @@ impl Compiler {
     /// `wanted` holds the roles of connected proxies, which the objects may not define: a sidecar in a namespace
     /// without routes, or a proxy with more labels than a selector asks for.
     pub fn compile(&mut self, objects: &Objects, wanted: &BTreeSet<ProxyRole>) -> Compiled {
-        self.compile_within(objects, wanted, u64::MAX).unwrap_or_default()
+        let Compiled { snapshots, statuses } =
+            self.compile_within(objects, wanted, u64::MAX).unwrap_or_default();
+        let snapshots = snapshots.into_iter().map(|(role, it)| (role, it.whole())).collect();
+        Compiled { snapshots, statuses }
     }
 
-    /// Returns `None` as soon as the snapshots would need more than `bytes` of memory to keep and serve.
+    /// The same without a copy of what roles share. Returns `None` as soon as the snapshots would need more than `bytes`
+    /// of memory to keep and serve.
     pub fn compile_within(
         &mut self,
         objects: &Objects,
         wanted: &BTreeSet<ProxyRole>,
         bytes: u64,
-    ) -> Option<Compiled> {
+    ) -> Option<Compiled<Variant>> {
         // A run that does not finish leaves nothing for the next one to trust.
         let mut next = std::mem::take(self);
         let wanted = wanted.iter().filter(|role| !matches!(role, ProxyRole::Gateway { .. }));
@@ -80,9 +82,9 @@ impl Compiler {
             next.translate_all(objects, &wanted, MemoryBudget::new(bytes))?;
         }
         *self = Compiler { objects: objects.clone(), wanted, ..next };
-        let gateways = self.gateways.iter().map(|(role, gateway)| (role, gateway.snapshot()));
-        let all = gateways.chain(self.sidecars.snapshots());
-        let snapshots = all.map(|(role, snapshot)| (role.clone(), snapshot.clone())).collect();
+        let gateways = self.gateways.iter().map(|(role, it)| (role, it.snapshot().clone().into()));
+        let sidecars = self.sidecars.snapshots().map(|(role, variant)| (role, variant.clone()));
+        let snapshots = gateways.chain(sidecars).map(|(role, it)| (role.clone(), it)).collect();
         Some(Compiled { snapshots, statuses: self.statuses.clone() })
     }
 

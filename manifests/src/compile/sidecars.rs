@@ -6,7 +6,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::built::{Built, MemoryBudget};
-use crate::generate::{Generator, Snapshot, Variant};
+use crate::generate::{Generator, Variant};
 use crate::mesh::{Common, Mesh};
 use crate::role::ProxyRole;
 
@@ -47,31 +47,30 @@ impl Sidecars {
             let sidecar = match last.remove(&role) {
                 Some(known) if !is_changed => known,
                 _ if mesh.has_overrides(namespace) => {
-                    let built = Arc::new(Built::new(generator, &mesh.proxy(namespace)));
-                    Sidecar { variant: generator.variant(&built.generated, &[]), built }
+                    Shared::new(generator, mesh.common(Some(namespace)), None).sidecar(namespace)
                 }
                 known => {
-                    let make = || Shared::new(generator, mesh.common(), outdated.take());
+                    let make = || Shared::new(generator, mesh.common(None), outdated.take());
                     let shared = self.shared.get_or_insert_with(make);
                     let known = known.filter(|known| Arc::ptr_eq(&known.built, &shared.built));
-                    let sidecar = known.unwrap_or_else(|| shared.sidecar(generator, namespace));
-                    debug_assert!(
-                        sidecar.variant.snapshot
-                            == generator.generate(&mesh.proxy(namespace)).snapshot,
-                        "{role} differs from a build of its own"
-                    );
-                    sidecar
+                    known.unwrap_or_else(|| shared.sidecar(namespace))
                 }
             };
-            budget.take(&sidecar.variant.snapshot)?;
+            debug_assert!(
+                !is_changed
+                    || sidecar.variant.whole()
+                        == generator.generate(&mesh.proxy(namespace)).snapshot,
+                "{role} differs from a build of its own"
+            );
+            budget.take(&sidecar.variant.shared)?;
             self.all.insert(role, sidecar);
         }
         (self.mesh, self.bytes) = (mesh, bytes_before - budget.bytes);
         Some(())
     }
 
-    pub fn snapshots(&self) -> impl Iterator<Item = (&ProxyRole, &Arc<Snapshot>)> {
-        self.all.iter().map(|(role, sidecar)| (role, &sidecar.variant.snapshot))
+    pub fn snapshots(&self) -> impl Iterator<Item = (&ProxyRole, &Variant)> {
+        self.all.iter().map(|(role, sidecar)| (role, &sidecar.variant))
     }
 
     /// Each build once, with the first role that has it.
@@ -89,9 +88,9 @@ impl Shared {
         })
     }
 
-    fn sidecar(&self, generator: &mut Generator, namespace: &str) -> Sidecar {
+    fn sidecar(&self, namespace: &str) -> Sidecar {
         let own = self.common.own_hosts.get(namespace).map_or(&[][..], Vec::as_slice);
-        let variant = generator.variant(&self.built.generated, own);
+        let variant = Variant::new(&self.built.generated, &self.common.proxy, own);
         Sidecar { built: self.built.clone(), variant }
     }
 }

@@ -21,6 +21,7 @@ mod table;
 mod telemetry;
 mod tls;
 mod udp;
+mod variant;
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -34,8 +35,8 @@ use self::access::EncodedAccess;
 use self::encode::Cache;
 use self::locality::Agreement;
 use self::patches::{BrokenPatch, Positions};
-pub use self::rewrite::Variant;
 use self::table::{EncodedRoute, EncodedTable, TableSettings};
+pub use self::variant::Variant;
 use crate::hash::HashMap;
 use crate::model::{
     Access, Cluster, Discovery, Listener, NetworkFilter, Origin, Proxy, RateLimits, Route,

@@ -7,13 +7,7 @@ use chancery_proto::Kind;
 use itertools::Itertools;
 
 use super::{Generated, Generator, Snapshot, note_assignment, table};
-use crate::model::{HostVariant, Proxy, RoutePlace};
-
-pub struct Variant {
-    pub snapshot: Arc<Snapshot>,
-    /// Keeps its own tables in the cache.
-    _tables: Vec<Arc<Bytes>>,
-}
+use crate::model::{Proxy, RoutePlace};
 
 impl Generator {
     /// `proxy` is the one that was generated, with other routes at `places`. Those are sorted, and are all the places of
@@ -51,19 +45,6 @@ impl Generator {
         self.tables.sweep();
         self.routes.sweep_if_grown();
         Some(())
-    }
-
-    /// The snapshot of a proxy without patches, with these hosts in place of its own. They come in the order of their
-    /// positions.
-    pub fn variant(&mut self, generated: &Generated, hosts: &[HostVariant]) -> Variant {
-        let (mut snapshot, mut tables) = (generated.snapshot.clone(), Vec::new());
-        for hosts in hosts.chunk_by(|a, b| a.table == b.table) {
-            let table = &generated.tables[hosts[0].table];
-            let (body, _) = table.with(hosts.iter().map(|it| (it.at, &*it.host)), &mut self.tables);
-            set_table(&mut snapshot, &table.name, &body);
-            tables.push(body);
-        }
-        Variant { snapshot, _tables: tables }
     }
 }
 

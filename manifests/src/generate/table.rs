@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use chancery_proto::{Kind, Reference};
+use chancery_proto::{Kind, Reference, Splice};
 use prost::Message;
 use serde_json::{Map, Value, json};
 
@@ -145,7 +145,7 @@ impl TableSettings {
             .chain(routes.map(|route| (3, &route[..], &self.tracing[..])));
         let lengths = fields.clone().map(|(_, value, end)| value.len() + end.len());
         let start = table.len();
-        put_header(table, 2, lengths.map(|it| 1 + prost::length_delimiter_len(it) + it).sum());
+        put_header(table, 2, lengths.map(field_bytes).sum());
         for (tag, value, end) in fields {
             put_header(table, tag, value.len() + end.len());
             table.extend_from_slice(value);
@@ -159,6 +159,11 @@ impl TableSettings {
 fn put_header(out: &mut Vec<u8>, tag: u8, length: usize) {
     out.push((tag << 3) | 2);
     prost::encode_length_delimiter(length, out).expect("a vector has room");
+}
+
+/// The size of such a field with its header.
+fn field_bytes(length: usize) -> usize {
+    1 + prost::length_delimiter_len(length) + length
 }
 
 fn not_found() -> Vec<Bytes> {
@@ -213,33 +218,59 @@ impl EncodedTable {
         EncodedTable { name, body, routes, start, lengths, settings }
     }
 
-    /// Writes the virtual hosts at these positions again, from [`EncodedTable::routes`]. See [`EncodedTable::with`].
+    /// Writes the virtual hosts at these positions again, from [`EncodedTable::routes`], and copies all others. The
+    /// positions must rise, and no host may gain or lose the domain `*`.
     pub fn rewrite<'a>(
         &mut self,
         hosts: impl Iterator<Item = (usize, &'a model::VirtualHost)>,
         bodies: &mut Bodies,
     ) {
-        (self.body, self.lengths) = self.with(hosts, bodies);
-    }
-
-    /// The body and the lengths with these virtual hosts in place of its own. All others are copied. The positions must
-    /// rise, and no host may gain or lose the domain `*`.
-    pub fn with<'a>(
-        &self,
-        hosts: impl Iterator<Item = (usize, &'a model::VirtualHost)>,
-        bodies: &mut Bodies,
-    ) -> (Arc<Bytes>, Vec<usize>) {
         const ROOM_TO_GROW: usize = 4096;
         let mut body = Vec::with_capacity(self.body.len() + ROOM_TO_GROW);
         body.extend_from_slice(&self.body[..self.start]);
-        let (mut lengths, mut next, mut rest) = (self.lengths.clone(), 0, &self.body[self.start..]);
+        let (mut next, mut rest) = (0, &self.body[self.start..]);
         for (at, host) in hosts {
             let kept = self.lengths[next..at].iter().sum();
             body.extend_from_slice(&rest[..kept]);
-            lengths[at] = self.settings.put_host(&mut body, host, &self.routes[at]);
             (next, rest) = (at + 1, &rest[kept + self.lengths[at]..]);
+            self.lengths[at] = self.settings.put_host(&mut body, host, &self.routes[at]);
         }
         body.extend_from_slice(rest);
-        (share(bodies, body), lengths)
+        self.body = share(bodies, body);
+    }
+
+    /// What gives the virtual hosts at these rising positions more domains. Each comes as it is and as it is to be.
+    pub fn more_domains<'a>(
+        &self,
+        hosts: impl Iterator<Item = (usize, [&'a model::VirtualHost; 2])>,
+    ) -> Vec<Splice> {
+        let (mut splices, mut done) = (Vec::<Splice>::new(), 0);
+        let (mut next, mut start) = (0, self.start);
+        for (at, [plain, named]) in hosts {
+            start += self.lengths[next..at].iter().sum::<usize>();
+            next = at;
+            let length = prost::decode_length_delimiter(&self.body[start + 1..]).unwrap_or(0);
+            let (first, header) = (splices.len(), self.lengths[at] - length);
+            let (kept, removed) = ((start - done) as u64, header as u64);
+            splices.push(Splice { kept, removed, inserted: Vec::new() });
+            done = start + header;
+
+            let (mut kept, mut old) =
+                (field_bytes(plain.name.len()), plain.domains.iter().peekable());
+            for domain in &named.domains {
+                if old.next_if_eq(&domain).is_some() {
+                    kept += field_bytes(domain.len());
+                    continue;
+                }
+                let mut inserted = Vec::new();
+                put_header(&mut inserted, 2, domain.len());
+                inserted.extend_from_slice(domain.as_bytes());
+                splices.push(Splice { kept: kept as u64, removed: 0, inserted });
+                done += std::mem::take(&mut kept);
+            }
+            let added: usize = splices[first..].iter().map(|splice| splice.inserted.len()).sum();
+            put_header(&mut splices[first].inserted, 2, length + added);
+        }
+        splices
     }
 }

@@ -95,9 +95,11 @@ impl Mesh {
         Sidecar::new(&self.objects, &self.claims, client).proxy(&|own| own == namespace)
     }
 
-    pub fn common(&self) -> Common {
-        let sidecar = Sidecar::new(&self.objects, &self.claims, ANY_NAMESPACE);
-        let (proxy, named) = (sidecar.proxy(&|_| false), sidecar.proxy(&|_| true));
+    /// The mesh as one namespace with overrides sees it, or else as all the others do.
+    pub fn common(&self, only: Option<&str>) -> Common {
+        let sidecar = Sidecar::new(&self.objects, &self.claims, only.unwrap_or(ANY_NAMESPACE));
+        let proxy = sidecar.proxy(&|_| false);
+        let named = sidecar.proxy(&|own| only.is_none_or(|only| only == own));
         let mut own_hosts = HashMap::<_, Vec<_>>::default();
         for (table, (plain, named)) in proxy.tables.iter().zip(named.tables).enumerate() {
             for (at, (plain, host)) in plain.hosts.iter().zip(named.hosts).enumerate() {
@@ -112,7 +114,7 @@ impl Mesh {
     }
 }
 
-/// What the namespaces without overrides get.
+/// What the namespaces that see the mesh alike get.
 #[derive(PartialEq)]
 pub struct Common {
     /// It has no short names.

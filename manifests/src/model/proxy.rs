@@ -47,7 +47,7 @@ pub struct RoutePlace {
     pub route: usize,
 }
 
-/// A virtual host that stands in for the one at these positions, and differs from it only in its exact domains.
+/// A virtual host that stands in for the one at these positions, and differs from it only by further exact domains.
 #[derive(PartialEq)]
 pub struct HostVariant {
     pub table: usize,

@@ -7,7 +7,7 @@ use chancery_manifests::{Compiled, Compiler, Objects, ProxyRole};
 use chancery_proto::{ContentHasher, content_hash};
 use fastrand::Rng;
 
-use crate::properties::rounds;
+use crate::properties::{rounds, shared};
 use crate::{ISTIO, manifest, read_text};
 
 const API: &str = "gateway.networking.k8s.io/v1";
@@ -273,14 +273,17 @@ fn a_compiler_that_follows_writes_gives_what_a_new_one_does() {
     assert!(shortcuts > 3 * rounds(10), "{shortcuts}");
 }
 
+fn one_sidecar() -> BTreeSet<ProxyRole> {
+    BTreeSet::from([ProxyRole::Sidecar("default".to_owned())])
+}
+
 /// Applies a file, and tells whether that took a translation of all objects.
 fn apply(compiler: &mut Compiler, objects: &mut Objects, text: &str) -> (Compiled, bool) {
     for written in read_text(text).unwrap().objects {
         let previous = objects.get(&written.id).cloned();
         objects.insert(Arc::new(written.admit(previous.as_deref(), 0).unwrap()));
     }
-    let wanted = BTreeSet::from([ProxyRole::Sidecar("default".to_owned())]);
-    let full_runs = compiler.full_runs();
+    let (wanted, full_runs) = (one_sidecar(), compiler.full_runs());
     let compiled = compiler.compile(objects, &wanted);
     assert!(compiled == Compiler::default().compile(objects, &wanted), "{text}");
     (compiled, compiler.full_runs() > full_runs)
@@ -367,7 +370,8 @@ fn only_backends_and_hosts_change_without_translating_all() {
     let all =
         edge() + &String::from_iter((0..100).map(|n| route(n, &n.to_string(), ["a", "b"][n % 2])));
     let (mut compiler, mut objects) = (Compiler::default(), Objects::default());
-    let (mut before, _) = apply(&mut compiler, &mut objects, &all);
+    apply(&mut compiler, &mut objects, &all);
+    let mut before = shared(&mut compiler, &objects, &one_sidecar());
     for (text, is_full, new_snapshots) in [
         (route(50, "50", "b") + &route(99, "99", "a"), false, 1),
         (route(50, "50", "c"), false, 1),
@@ -378,8 +382,9 @@ fn only_backends_and_hosts_change_without_translating_all() {
         (route(50, "other", "a"), true, 1),
         (route(50, "other", "gone"), true, 1),
     ] {
-        let (after, was_full) = apply(&mut compiler, &mut objects, &text);
-        let pairs = after.snapshots.values().zip(before.snapshots.values());
+        let (_, was_full) = apply(&mut compiler, &mut objects, &text);
+        let after = shared(&mut compiler, &objects, &one_sidecar());
+        let pairs = after.iter().zip(&before);
         let count = pairs.filter(|(after, before)| !Arc::ptr_eq(after, before)).count();
         assert_eq!((was_full, count), (is_full, new_snapshots), "{text}");
         before = after;

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use chancery_manifests::{Compiler, Object, Objects, Request, assignments, explain};
+use chancery_manifests::{
+    Compiler, Object, Objects, ProxyRole, Request, Snapshot, assignments, explain,
+};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -13,6 +15,16 @@ use crate::{admit, read_text};
 /// `CHANCERY_FUZZ_ROUNDS` makes a longer run.
 pub fn rounds(usual: u64) -> u64 {
     std::env::var("CHANCERY_FUZZ_ROUNDS").map_or(usual, |text| text.parse().unwrap())
+}
+
+/// The snapshots that a compiler keeps, one for each role.
+pub fn shared(
+    compiler: &mut Compiler,
+    objects: &Objects,
+    wanted: &BTreeSet<ProxyRole>,
+) -> Vec<Arc<Snapshot>> {
+    let variants = compiler.compile_within(objects, wanted, u64::MAX).unwrap().snapshots;
+    variants.into_values().map(|variant| variant.shared).collect()
 }
 
 #[test]
@@ -55,12 +67,13 @@ fn workloads_change_no_snapshot_and_no_status() {
         let (mut objects, mut compiler) =
             (admit(&read_text(&case.text).unwrap()), Compiler::default());
         let before = compiler.compile(&objects, &case.wanted);
+        let first = shared(&mut compiler, &objects, &case.wanted);
         for object in objects.clone().iter().filter(|object| object.id.kind.is_workload()) {
             objects.remove(&object.id);
         }
         assert!(Compiler::default().compile(&objects, &case.wanted) == before, "{:?}", case.path);
-        let again = compiler.compile(&objects, &case.wanted).snapshots;
-        assert!(again.values().zip(before.snapshots.values()).all(|(a, b)| Arc::ptr_eq(a, b)));
+        let again = shared(&mut compiler, &objects, &case.wanted);
+        assert!(again.iter().zip(&first).all(|(a, b)| Arc::ptr_eq(a, b)));
     }
 }
 

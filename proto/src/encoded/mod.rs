@@ -7,6 +7,7 @@ mod locality;
 mod notes;
 pub(crate) mod region;
 mod served;
+mod splice;
 
 pub use assembler::{Assembler, LAST_RESORT_PRIORITY, frame_of};
 pub use hosts::{Host, hosts};
@@ -15,3 +16,4 @@ pub use notes::{MANUAL_ORIGIN, ORIGIN_NOTE, without_notes};
 pub(crate) use region::{NAMESPACE, REGION_SETTING};
 pub use region::{prefers_own_region, regions, with_region_first};
 pub use served::{MAX_PRIORITY, as_served, for_grpc, has_expiry};
+pub use splice::{Splice, spliced};

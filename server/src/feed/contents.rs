@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use chancery_catalog::layout;
-use chancery_proto::{Kind, Resource};
+use chancery_catalog::layout::{self, ItemMeta};
+use chancery_proto::Kind;
 use chancery_store::{BodyHash, Group, Item, Record};
 use chancery_xds::{Content, Entry, Name, Table};
 
@@ -34,8 +34,9 @@ impl Contents {
             _ => Table::default(),
         };
         for_each_change(old.and(before), after, |name, _, item| match item {
-            Some(item) => table
-                .insert(Entry { content: self.content(kind, name, item), revision: item.revision }),
+            Some(item) => {
+                table.insert(Entry { content: self.content(kind, &item), revision: item.revision })
+            }
             None => table.remove(name),
         });
         table.revision = group.revision;
@@ -43,26 +44,43 @@ impl Contents {
         Arc::new(table)
     }
 
-    pub fn content(&mut self, kind: Kind, name: &str, item: Item<'_>) -> Arc<Content> {
-        self.intern((kind, item.hash, item.meta.clone()), || layout::resource(kind, name, item))
+    /// `item` is as the record of a snapshot holds it.
+    pub fn content(&mut self, kind: Kind, item: &chancery_store::Content) -> Arc<Content> {
+        self.intern((kind, item.hash, item.meta.clone()), |contents| {
+            contents.of_parts(kind, item.name(), item, layout::decode(&item.meta))
+        })
     }
 
-    pub fn intern(
+    /// The content of a resource that has this body.
+    pub fn of_parts(
+        &mut self,
+        kind: Kind,
+        name: &str,
+        chancery_store::Content { hash, body, .. }: &chancery_store::Content,
+        mut meta: ItemMeta,
+    ) -> Content {
+        let Some(variant) = meta.variant.take() else {
+            return Content::new(meta.into_resource(kind, name, body.clone()), &hash.0);
+        };
+        let shared = |_: &mut _| Content::new(variant.shared(kind, name, body.clone()), &hash.0);
+        Content::spliced(self.intern((kind, *hash, Bytes::new()), shared), variant.splices)
+    }
+
+    fn intern(
         &mut self,
         key: (Kind, BodyHash, Bytes),
-        resource: impl FnOnce() -> Resource,
+        make: impl FnOnce(&mut Contents) -> Content,
     ) -> Arc<Content> {
+        if let Some(known) = self.known.get(&key).and_then(Weak::upgrade) {
+            return known;
+        }
         if self.known.len() >= self.sweep_at {
             self.known.retain(|_, content| content.strong_count() > 0);
             self.sweep_at = self.known.len() * 2 + 64;
         }
-        let hash = key.1;
-        let known = self.known.entry(key).or_default();
-        known.upgrade().unwrap_or_else(|| {
-            let content = Arc::new(Content::new(resource(), &hash.0));
-            *known = Arc::downgrade(&content);
-            content
-        })
+        let content = Arc::new(make(self));
+        self.known.insert(key, Arc::downgrade(&content));
+        content
     }
 }
 

@@ -49,9 +49,7 @@ impl LiveEndpoints {
                     table.remove(&name);
                     continue;
                 }
-                Some(item) if stored.is_as_written() => {
-                    contents.content(Kind::Endpoints, &name, item)
-                }
+                Some(item) if stored.is_as_written() => contents.content(Kind::Endpoints, &item),
                 _ => {
                     let union = match known {
                         Some(mut union) if !touched.whole => {

@@ -100,10 +100,8 @@ impl LiveSecrets {
                 let mut table = own.map(|own| Table::clone(own)).unwrap_or_default();
                 // A shared secret may have taken the place of an own one, and must not seem older than that.
                 let since = table.revision;
-                for (secret, item) in shared {
-                    let key = (Kind::Secret, item.hash, item.meta.clone());
-                    let content =
-                        contents.intern(key, || layout::resource(Kind::Secret, secret, item));
+                for (_, item) in shared {
+                    let content = contents.content(Kind::Secret, &item);
                     table.insert(Entry { content, revision: item.revision.max(since) });
                     table.revision = table.revision.max(item.revision);
                 }

@@ -92,7 +92,7 @@ async fn a_snapshot_gets_its_own_secrets_and_just_the_shared_ones_that_it_needs(
                 .filter(|_| rollouts::active(&view, name).is_none());
             let own = own.map(|own| layout::resources(own)).unwrap_or_default();
             let last_good = staged.map(|stored| {
-                let mut all = stored.last_good();
+                let mut all = layout::resources(&stored.last_good());
                 all.retain(|old| own.iter().all(|own| own.reference() != old.reference()));
                 [all, own].concat()
             });
@@ -105,9 +105,7 @@ async fn a_snapshot_gets_its_own_secrets_and_just_the_shared_ones_that_it_needs(
                 );
                 assert!(live.is_some() || !is_needed, "step {step}: {name} lacks {secret}");
                 let Some(live) = live.filter(|live| is_needed || !live.is_shared) else { continue };
-                let resource = || layout::resource(Kind::Secret, secret, live.item);
-                let content = Contents::default()
-                    .intern((Kind::Secret, live.item.hash, live.item.meta.clone()), resource);
+                let content = Contents::default().content(Kind::Secret, &live.item);
                 expected.insert(Entry { content, revision: 0 });
                 shared += usize::from(live.is_shared);
             }

@@ -9,7 +9,7 @@ use chancery_catalog::rollouts::{self, LastGood, StoredRollout};
 use chancery_catalog::{rejections, snapshot};
 use chancery_proto::Kind;
 use chancery_store::{Record, View};
-use chancery_xds::{Cohort, Content, Entry, Name, RecentChanges, Retired, Snapshot, Table, World};
+use chancery_xds::{Cohort, Entry, Name, RecentChanges, Retired, Snapshot, Table, World};
 
 use super::contents::{Contents, for_each_change, group};
 use super::live::LiveEndpoints;
@@ -196,7 +196,8 @@ impl WorldBuilder {
         let mut past =
             previous.map(|previous| previous.recent_changes().clone()).unwrap_or_default();
         let key = layout::superseded_key(name);
-        update_past(&mut past, before(key.clone()), new.records.get(&key).map(|record| &**record));
+        let after = new.records.get(&key).map(|record| &**record);
+        update_past(&mut past, before(key), after, &mut self.contents);
         let (info, externals) = (own.version.as_ref()?, layout::external_clusters(own));
         Some(Snapshot::new(
             name.into(),
@@ -237,10 +238,8 @@ impl WorldBuilder {
         let mut tables = Kind::ALL.map(|kind| Table::clone(staged.table(kind)));
         stored.added().for_each(|added| tables[added.kind as usize].remove(&added.name));
         for (kind, table) in Kind::ALL.into_iter().zip(&mut tables) {
-            for (resource, item, revision) in stored.replaced(kind) {
-                let meta = layout::ItemMeta::encoded(&resource);
-                let content = self.contents.intern((kind, item.hash, meta), || resource);
-                table.insert(Entry { content, revision });
+            for (item, revision) in stored.replaced(kind) {
+                table.insert(Entry { content: self.contents.content(kind, &item), revision });
             }
             table.revision = stored.last_good_revision(kind);
         }
@@ -250,7 +249,12 @@ impl WorldBuilder {
     }
 }
 
-fn update_past(past: &mut RecentChanges, before: Option<&Record>, after: Option<&Record>) {
+fn update_past(
+    past: &mut RecentChanges,
+    before: Option<&Record>,
+    after: Option<&Record>,
+    contents: &mut Contents,
+) {
     for kind in Kind::ALL {
         for_each_change(
             group(before, kind.label()),
@@ -262,10 +266,7 @@ fn update_past(past: &mut RecentChanges, before: Option<&Record>, after: Option<
                 if after.is_none() {
                     return drop(past.retired.remove(&key));
                 }
-                let content = Content::new(
-                    meta.item.into_resource(kind, &meta.name, item.body.clone()),
-                    &item.hash.0,
-                );
+                let content = contents.of_parts(kind, &meta.name, &item, meta.item);
                 let entry = Entry { content: Arc::new(content), revision: meta.written };
                 past.retired.insert(key, Retired { entry, superseded: item.revision });
             },

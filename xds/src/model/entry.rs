@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chancery_map::{Chunks, Named, Slot};
-use chancery_proto::{Kind, LocalityRule, Resource};
+use chancery_proto::{Kind, LocalityRule, Resource, Splice};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -28,8 +28,10 @@ pub struct Content {
     pub(crate) hash: u64,
     /// `None` for a resource that a proxy reports holding, and that must not be sent to it.
     pub(crate) body: Option<Bytes>,
+    /// The content that has this body, and what is changed in it each time that it is encoded.
+    spliced: Option<Box<(Arc<Content>, Vec<Splice>)>>,
     pub(crate) ttl: Option<Duration>,
-    pub(crate) references: Box<[(Kind, Name)]>,
+    pub(crate) references: Arc<[(Kind, Name)]>,
     pub(crate) aliases: Box<[String]>,
     /// Set for a cluster whose assignment is sent to each proxy with that proxy's region first.
     pub(crate) prefers_own_region: bool,
@@ -61,6 +63,7 @@ impl Content {
             localized: Localized::new(),
             for_grpc: OnceLock::new(),
             body: Some(served.unwrap_or(resource.body)),
+            spliced: None,
             ttl: resource.ttl,
             references: resource
                 .references
@@ -69,6 +72,18 @@ impl Content {
                 .collect(),
             aliases: resource.aliases.into(),
         }
+    }
+
+    /// A route table that differs from `shared` by these splices, and takes no memory for the rest.
+    pub fn spliced(shared: Arc<Content>, splices: Vec<Splice>) -> Content {
+        let mut hash = shared.hash;
+        for Splice { kept, removed, inserted } in &splices {
+            let place = [*kept, *removed, hash].map(u64::to_le_bytes);
+            hash = xxh3_64_with_seed(inserted, xxh3_64(place.as_flattened()));
+        }
+        let bare = Content::bare(&shared.name, hash, shared.body.clone());
+        let (ttl, references) = (shared.ttl, shared.references.clone());
+        Content { ttl, references, spliced: Some(Box::new((shared, splices))), ..bare }
     }
 
     /// An assignment that is in no stored body, as it is to be served.
@@ -82,6 +97,7 @@ impl Content {
             name: name.clone(),
             hash,
             body,
+            spliced: None,
             ttl,
             references,
             aliases,
@@ -139,7 +155,7 @@ impl Entry {
 
     /// A resource that is in no snapshot.
     pub(crate) fn generated(name: &Name, body: Bytes) -> Entry {
-        Entry::synthetic(name, xxh3_64(&body), Some(body), Box::default(), 0)
+        Entry::synthetic(name, xxh3_64(&body), Some(body), Arc::default(), 0)
     }
 
     /// Represents this resource on a proxy that already holds it.
@@ -156,7 +172,7 @@ impl Entry {
     /// Represents unknown content that a proxy holds under `name`. It differs from every real resource, and may refer
     /// to any.
     pub(crate) fn unknown(name: &Name) -> Entry {
-        Entry::synthetic(name, 0, None, Box::default(), 0)
+        Entry::synthetic(name, 0, None, Arc::default(), 0)
     }
 
     pub(super) fn for_grpc(self) -> Entry {
@@ -173,7 +189,7 @@ impl Entry {
         name: &Name,
         hash: u64,
         body: Option<Bytes>,
-        references: Box<[(Kind, Name)]>,
+        references: Arc<[(Kind, Name)]>,
         revision: u64,
     ) -> Entry {
         let content = Content { references, ..Content::bare(name, hash, body) };
@@ -205,7 +221,9 @@ impl Entry {
 
     /// `None` if the entry has no body to send.
     pub(crate) fn to_any(&self, kind: Kind) -> Option<Any> {
-        Some(Any { type_url: kind.type_url().to_owned(), value: self.content.body.clone()? })
+        let splices = self.content.spliced.as_ref().map_or(&[][..], |spliced| &spliced.1);
+        let value = chancery_proto::spliced(self.content.body.as_ref()?, splices);
+        Some(Any { type_url: kind.type_url().to_owned(), value })
     }
 
     /// A resource without a body, which only renews the TTL.

@@ -1,5 +1,6 @@
 //! The immutable configuration that streams are served from.
 
+mod assignments;
 mod entry;
 mod kinds;
 mod locality_rules;

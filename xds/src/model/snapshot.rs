@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use chancery_proto::Kind;
 
-use super::entry::{Content, Entry};
+use super::assignments::{Assignments, regional_names};
+use super::entry::Entry;
 use super::kinds::{Phase, phase};
 use super::locality_rules::LocalityRules;
 use super::recent_changes::{RecentChanges, Retired};
 use super::rollout::{Cohort, RolloutSide};
 use super::table::Table;
-use crate::names::{Name, NameSet};
+use crate::names::Name;
 use crate::process::proxy_key;
 
 #[derive(Debug)]
@@ -19,11 +20,7 @@ pub struct Snapshot {
     pub(crate) version: u64,
     pub(crate) revision: u64,
     tables: [Arc<Table>; Kind::ALL.len()],
-    /// Assignments that a cluster needs and the version does not hold. They come from live endpoints, or are empty.
-    pub(crate) live_names: Arc<NameSet>,
-    /// Assignments that go to each proxy with its own region first.
-    pub(crate) regional_names: Arc<NameSet>,
-    pub(crate) locality_rules: Arc<LocalityRules>,
+    pub(crate) assignments: Arc<Assignments>,
     recent: RecentChanges,
     /// The last accepted version, if a proxy has rejected this one.
     pub fallback: Option<Arc<Snapshot>>,
@@ -58,23 +55,15 @@ impl Snapshot {
         external_clusters: &[String],
         recent: RecentChanges,
     ) -> Snapshot {
-        let clusters = tables[Kind::Cluster as usize].contents();
-        let live_names: NameSet = clusters
-            .flat_map(|cluster| cluster.references_to(Kind::Endpoints).cloned())
-            .chain(external_clusters.iter().map(|name| Name::from(name.as_str())))
-            .filter(|name| !tables[Kind::Endpoints as usize].contains(name))
-            .collect();
-        let regional_names = Arc::new(regional_names(&tables[Kind::Cluster as usize], &recent));
-        let locality_rules = Arc::new(LocalityRules::new(&tables[Kind::Cluster as usize], &recent));
-        let (live_names, side) = (Arc::new(live_names.shared()), RolloutSide::default());
+        let [clusters, held] = [Kind::Cluster, Kind::Endpoints].map(|it| &tables[it as usize]);
+        let assignments = Assignments::shared(clusters, held, external_clusters, &recent);
+        let side = RolloutSide::default();
         Snapshot {
             name,
             version,
             revision,
             tables,
-            live_names,
-            regional_names,
-            locality_rules,
+            assignments,
             recent,
             fallback: None,
             side,
@@ -108,9 +97,7 @@ impl Snapshot {
             version: self.version,
             revision,
             tables: self.tables.each_ref().map(move_table),
-            live_names: self.live_names.clone(),
-            regional_names: self.regional_names.clone(),
-            locality_rules: self.locality_rules.clone(),
+            assignments: self.assignments.clone(),
             recent,
             fallback: self.fallback.clone(),
             side: self.side,
@@ -130,43 +117,35 @@ impl Snapshot {
             let latest = recent.drains.entry(name.clone()).or_default();
             *latest = (*latest).max(*until);
         }
-        let mut live_names = base.live_names.clone();
-        let assignments = &tables[Kind::Endpoints as usize];
-        for name in self
-            .live_names
-            .iter()
-            .filter(|name| !assignments.contains(name) && !base.live_names.contains(name))
+        let (own, inherited) = (&*self.assignments, &*base.assignments);
+        let (mut assignments, held) = (inherited.clone(), &tables[Kind::Endpoints as usize]);
+        for name in own.live.iter().filter(|it| !held.contains(it) && !inherited.live.contains(it))
         {
-            Arc::make_mut(&mut live_names).insert(name.clone());
+            Arc::make_mut(&mut assignments.live).insert(name.clone());
         }
-        for own in
-            self.table(Kind::Endpoints).entries().filter(|own| base.live_names.contains(own.name()))
-        {
-            Arc::make_mut(&mut live_names).remove(own.name());
+        for own in self.table(Kind::Endpoints).contents() {
+            if inherited.live.contains(&own.name) {
+                Arc::make_mut(&mut assignments.live).remove(&own.name);
+            }
         }
         let has_clusters = !self.table(Kind::Cluster).is_empty()
             || self.recent.of_kind(Kind::Cluster).next().is_some();
-        let regional_names = match has_clusters
-            && !(self.regional_names.is_empty() && base.regional_names.is_empty())
-        {
-            true => Some(regional_names(&tables[Kind::Cluster as usize], &recent)),
-            false => None,
-        };
-        let regional_names = regional_names.filter(|names| names.id() != base.regional_names.id());
-        let locality_rules = match has_clusters
-            && !(self.locality_rules.is_empty() && base.locality_rules.is_empty())
-        {
-            true => Arc::new(LocalityRules::new(&tables[Kind::Cluster as usize], &recent)),
-            false => base.locality_rules.clone(),
-        };
+        let clusters = &tables[Kind::Cluster as usize];
+        if has_clusters && !(own.regional.is_empty() && inherited.regional.is_empty()) {
+            let names = regional_names(clusters, &recent);
+            if names.id() != inherited.regional.id() {
+                assignments.regional = Arc::new(names);
+            }
+        }
+        if has_clusters && !(own.rules.is_empty() && inherited.rules.is_empty()) {
+            assignments.rules = Arc::new(LocalityRules::new(clusters, &recent));
+        }
         Snapshot {
             name: self.name.clone(),
             version: self.version.wrapping_add(base.version),
             revision: self.revision.max(base.revision),
             tables,
-            live_names,
-            regional_names: regional_names.map_or_else(|| base.regional_names.clone(), Arc::new),
-            locality_rules,
+            assignments: Arc::new(assignments),
             recent,
             fallback: self.fallback.clone(),
             side: base.side,
@@ -264,20 +243,4 @@ impl Snapshot {
     pub(crate) fn is_same_version(&self, other: &Snapshot) -> bool {
         self.version == other.version && self.name == other.name
     }
-}
-
-/// The assignments of clusters that prefer a proxy's own region. A retiring cluster counts, unless a current one has
-/// taken over its assignment.
-fn regional_names(clusters: &Table, recent: &RecentChanges) -> NameSet {
-    let assignments = |cluster: &Arc<Content>| {
-        cluster.references_to(Kind::Endpoints).cloned().collect::<Vec<_>>()
-    };
-    let prefers = |cluster: &&Arc<Content>| cluster.prefers_own_region;
-    let retired = recent.of_kind(Kind::Cluster).map(|retired| &retired.entry.content);
-    let mut names: NameSet = retired.filter(prefers).flat_map(assignments).collect();
-    if !names.is_empty() {
-        clusters.contents().flat_map(assignments).for_each(|name| _ = names.remove(&name));
-    }
-    names.extend(clusters.contents().filter(prefers).flat_map(assignments));
-    names.shared()
 }

@@ -7,7 +7,7 @@ use chancery_map::SharedMap;
 use imbl::OrdSet;
 
 use super::entry::{Content, Entry};
-use crate::names::Name;
+use crate::names::{Name, combine};
 
 /// A persistent map: a copy costs nothing, and comparing a table with its descendant costs only the changes.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,7 @@ pub struct Table {
     with_ttl: OrdSet<Name>,
     digest: u64,
     entry_ids: u64,
+    content_ids: u64,
     /// The store revision that last added, changed or removed anything.
     pub revision: u64,
 }
@@ -37,6 +38,7 @@ impl Table {
         self.forget(old);
         self.digest = self.digest.wrapping_add(entry.hash());
         self.entry_ids = self.entry_ids.wrapping_add(entry.id());
+        self.content_ids = self.content_ids.wrapping_add(combine([entry.hash()]));
         if entry.content.ttl.is_some() {
             self.with_ttl.insert(entry.name().clone());
         }
@@ -52,6 +54,7 @@ impl Table {
         let old = Entry { content, revision };
         self.digest = self.digest.wrapping_sub(old.hash());
         self.entry_ids = self.entry_ids.wrapping_sub(old.id());
+        self.content_ids = self.content_ids.wrapping_sub(combine([old.hash()]));
         self.with_ttl.remove(old.name());
     }
 
@@ -74,6 +77,11 @@ impl Table {
     /// Within this process, tables with equal entries and revisions have equal ids.
     pub(crate) fn id(&self) -> u64 {
         self.entry_ids.wrapping_add(self.revision.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+    }
+
+    /// Within this process, tables with equal contents have equal ones, at whatever revisions.
+    pub(super) fn content_id(&self) -> u64 {
+        self.content_ids
     }
 
     /// The sum of the content hashes, equal on every replica.

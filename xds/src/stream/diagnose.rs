@@ -65,7 +65,7 @@ fn compare(
     // A stream that cannot send has not followed the live endpoints either.
     if let Some(live) = wanted.live.as_mut().filter(|_| watch.kind == Kind::Endpoints) {
         (live.own, live.shared) = (target.own_live.clone(), target.shared_live.clone());
-        live.live_names = newest.live_names.clone();
+        live.live_names = newest.assignments.live.clone();
     }
     let unanswered: NameSet = watch.unanswered().flat_map(|sent| sent.names.clone()).collect();
     for entry in watch.subscription.entries(&wanted) {

@@ -52,7 +52,7 @@ pub fn follow(stream: &mut Stream, cx: &Context<'_>) -> bool {
             let locality = stream.node.as_ref().map_or([""; 3], |node| node.locality());
             let preference = region_preference(locality, &goal.snapshot, cx.caches);
             let for_grpc = stream.node.as_ref().is_some_and(|node| node.is_grpc());
-            let live_names = goal.snapshot.live_names.clone();
+            let live_names = goal.snapshot.assignments.live.clone();
             watch.desired.live =
                 Some(LiveEndpoints { own, shared, live_names, preference, for_grpc });
         }
@@ -116,7 +116,7 @@ fn region_preference(
     snapshot: &Snapshot,
     caches: &Caches,
 ) -> Option<Arc<RegionPreference>> {
-    let (names, rules) = (&snapshot.regional_names, &snapshot.locality_rules);
+    let (names, rules) = (&snapshot.assignments.regional, &snapshot.assignments.rules);
     let build = || RegionPreference::new(locality, names.clone(), rules.clone());
     (!rules.is_empty() || (!locality[0].is_empty() && !names.is_empty()))
         .then(|| caches.regions.intern(RegionPreference::id_of(locality, names, rules), build))

@@ -60,7 +60,7 @@ pub fn endpoints_verdict<'a>(
         watch.filter(|watch| names.clone().any(|name| watch.subscription.covers(name)))
     else {
         // It may yet ask, or have rejected the cluster that would.
-        let is_named = names.any(|name| target.snapshot.live_names.contains(name));
+        let is_named = names.any(|name| target.snapshot.assignments.live.contains(name));
         return is_named
             .then(|| verdict(stream, target, revision, now))
             .filter(|it| *it != Verdict::Accepted);

@@ -72,7 +72,7 @@ fn awaited_by_clusters(stream: &Stream, now: Micros) -> References {
         let retired = goal.snapshot.recent_changes().of_kind(Kind::Cluster);
         let current = goal.snapshot.table(Kind::Cluster).contents();
         let all = current.chain(retired.map(|retired| &retired.entry.content));
-        let names = all.flat_map(|cluster| &cluster.references);
+        let names = all.flat_map(|cluster| cluster.references.iter());
         references.names.extend(names.filter(is_awaited).cloned());
     }
     let unanswered = clusters.into_iter().flat_map(Watch::unanswered);

@@ -157,7 +157,7 @@ fn in_use(stream: &Stream, cx: &Context<'_>) -> BTreeSet<(Kind, Name)> {
                 .collect();
         }
         in_use.insert((kind, entry.name().clone()));
-        for key in &entry.content.references {
+        for key in entry.content.references.iter() {
             let retiring = stream.watch(key.0).and_then(|watch| watch.retiring.get(&key.1));
             let unvisited = retiring.filter(|_| in_use.insert(key.clone()));
             to_visit.extend(unvisited.map(|retiring| (key.0, retiring.entry.clone())));
@@ -189,7 +189,7 @@ pub fn keep_unknown_clusters(stream: &mut Stream, cx: &Context<'_>) {
     let names =
         assignments.iter().filter(|_| applies).flat_map(|subscription| subscription.names.iter());
     let unknown =
-        names.filter(|name| !base.contains(name) && !goal.snapshot.live_names.contains(name));
+        names.filter(|name| !base.contains(name) && !goal.snapshot.assignments.live.contains(name));
     for name in unknown.take(MAX_PLACEHOLDERS) {
         clusters.retire(placeholder_cluster(name), goal, false, cx);
     }

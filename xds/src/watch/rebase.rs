@@ -19,7 +19,7 @@ pub fn rebase(
     let count_before = watch.retiring.len();
     // A retiring assignment must not hide the live endpoints that a current cluster uses.
     if watch.kind == Kind::Endpoints {
-        watch.retiring.retain(|name, _| !goal.snapshot.live_names.contains(name));
+        watch.retiring.retain(|name, _| !goal.snapshot.assignments.live.contains(name));
     }
     let changed = old.id() != base.id() || watch.retiring.len() != count_before;
     let mut retires_more = false;

@@ -234,7 +234,7 @@ impl Watch {
     /// Keeps `entry`, which the goal has removed. Call `compose` afterwards.
     pub fn retire(&mut self, entry: Entry, goal: &Target, other_snapshot: bool, cx: &Context<'_>) {
         let name = entry.name().clone();
-        if self.kind == Kind::Endpoints && goal.snapshot.live_names.contains(&name) {
+        if self.kind == Kind::Endpoints && goal.snapshot.assignments.live.contains(&name) {
             return;
         }
         let drains_unknown = other_snapshot

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use chancery_manifests::{
-    Assignment, Compiled, Compiler, ObjectId, Objects, ProxyRole, Snapshot, assignments,
+    Assignment, Compiled, Compiler, ObjectId, Objects, ProxyRole, Variant, assignments,
 };
 use chancery_proto::{Kind, Resource, Schema, content_hash};
 use serde::Serialize;
@@ -35,7 +34,7 @@ pub fn read(input: &Input, flags: &InputFlags) -> Result<(Objects, Vec<String>),
 
 pub struct CompiledManifests {
     objects: Objects,
-    compiled: Compiled,
+    compiled: Compiled<Variant>,
     warnings: Vec<String>,
     faults: Vec<(ObjectId, String)>,
 }
@@ -48,7 +47,9 @@ impl CompiledManifests {
         role: Option<&ProxyRole>,
     ) -> Result<CompiledManifests, Failure> {
         let (objects, warnings) = read(input, flags)?;
-        let compiled = Compiler::default().compile(&objects, &role.into_iter().cloned().collect());
+        let wanted = role.into_iter().cloned().collect();
+        let compiled = Compiler::default().compile_within(&objects, &wanted, u64::MAX);
+        let compiled = compiled.unwrap_or_default();
         compiled.snapshots.keys().try_for_each(|role| {
             chancery_catalog::check_name("name", &role.to_string())
                 .map_err(|why| Failure::answer(Reason::Invalid, format!("snapshot {role}: {why}")))
@@ -75,7 +76,7 @@ impl CompiledManifests {
     ) -> Outcome {
         for (role, snapshot) in &self.compiled.snapshots {
             let Some((program, timeout)) = envoy else { break };
-            let mut resources = to_json(&snapshot.resources)?;
+            let mut resources = to_json(&snapshot.whole().resources)?;
             resources.push(
                 json!({"@type": Kind::Runtime.type_url(), "name": "manifests", "layer": settings::runtime()}),
             );
@@ -83,9 +84,9 @@ impl CompiledManifests {
             verdict.map_err(|failure| failure.context(role))?;
         }
         let is_valid = !strict || self.faults.is_empty();
-        let describe = |(role, snapshot): (&ProxyRole, &Arc<Snapshot>)| {
-            let hash = content_hash(&snapshot.resources, &[]);
-            json!({"name": role.to_string(), "hash": hash, "resources": snapshot.resources.len()})
+        let describe = |(role, snapshot): (&ProxyRole, &Variant)| {
+            let resources = snapshot.shared.resources.len();
+            json!({"name": role.to_string(), "hash": hash(snapshot), "resources": resources})
         };
         let faults = self.faults.iter().map(|(id, fault)| json!({"id": id, "message": fault}));
         let objects = self.objects.iter().count();
@@ -154,23 +155,24 @@ struct Rendered {
 }
 
 impl Rendered {
-    fn new(
-        role: &ProxyRole,
-        snapshot: &Snapshot,
-        live: &[Assignment],
-    ) -> Result<Rendered, Failure> {
+    fn new(role: &ProxyRole, variant: &Variant, live: &[Assignment]) -> Result<Rendered, Failure> {
+        let snapshot = variant.whole();
         let references = snapshot.resources.iter().flat_map(|resource| &resource.references);
         let used: BTreeSet<_> = references.map(|to| (to.kind, &to.name)).collect();
         let endpoints = (live.iter().map(|assignment| &assignment.resource))
             .filter(|resource| used.contains(&(resource.kind, &resource.name)));
         Ok(Rendered {
             name: role.to_string(),
-            hash: content_hash(&snapshot.resources, &[]),
+            hash: hash(variant),
             sources: json!(snapshot.sources),
             resources: to_json(&snapshot.resources)?,
             endpoints: to_json(endpoints)?,
         })
     }
+}
+
+fn hash(variant: &Variant) -> String {
+    variant.hash(&content_hash(&variant.shared.resources, &[]))
 }
 
 fn to_json<'a>(resources: impl IntoIterator<Item = &'a Resource>) -> Result<Vec<Value>, Failure> {

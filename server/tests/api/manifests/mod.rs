@@ -6,6 +6,7 @@ mod kubernetes;
 mod listeners;
 mod policies;
 mod reads;
+mod sidecars;
 mod staged;
 mod tokens;
 mod traffic;

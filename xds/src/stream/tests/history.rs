@@ -35,8 +35,11 @@ fn entry(spec: &str, revision: u64) -> (Kind, Entry) {
             _ => resource.references.push(reference(part)),
         }
     }
-    let digest = [xxh3_64(spec.as_bytes()).to_le_bytes(); 4].as_flattened().try_into().unwrap();
-    (kind, Entry { content: Arc::new(Content::new(resource, &digest)), revision })
+    (kind, Entry { content: Arc::new(Content::new(resource, &digest(spec.as_bytes()))), revision })
+}
+
+pub fn digest(body: &[u8]) -> [u8; 32] {
+    [xxh3_64(body).to_le_bytes(); 4].as_flattened().try_into().unwrap()
 }
 
 /// Applies `spec`, or `-KIND/NAME`, to `tables`.

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use chancery_proto::{Kind, Schema, Source};
 
 use super::client::{Client, Received};
+use super::history::digest;
 use super::replica::Replica;
 use crate::model::{Content, Entry, RecentChanges, Snapshot, Table};
 use crate::wire::Mode;
@@ -32,7 +33,8 @@ fn replica_with(mode: Mode, setting: &str) -> Replica {
     let mut tables = Kind::ALL.map(|_| Table::default());
     for resource in document.unwrap().resources {
         let table = &mut tables[resource.kind as usize];
-        table.insert(Entry { content: Arc::new(Content::new(resource, &[0; 32])), revision: 1 });
+        let digest = digest(&resource.body);
+        table.insert(Entry { content: Arc::new(Content::new(resource, &digest)), revision: 1 });
     }
     let snapshot =
         Snapshot::new("web".into(), 1, 1, tables.map(Arc::new), &[], RecentChanges::default());
