@@ -7,7 +7,7 @@ use chancery_store::Store;
 use crate::audit::Audit;
 use crate::deleted::Deletions;
 use crate::descriptors::Descriptors;
-use crate::endpoints::{Endpoints, Usage};
+use crate::endpoints::{Endpoints, SharedUsage};
 use crate::freeze::FreezeSwitch;
 use crate::leases::Leases;
 use crate::manifests::{Kubernetes, Manifests};
@@ -30,7 +30,7 @@ pub struct Catalog {
     manifests: Manifests,
     scrubber: Scrubber,
     secrets: Secrets,
-    usage: Arc<tokio::sync::Mutex<Usage>>,
+    usage: Arc<SharedUsage>,
 }
 
 impl Catalog {

@@ -43,7 +43,8 @@ pub fn fast_path(view: &View, service: &Service, body: &[u8]) -> Option<Vec<Cond
     hosts(body).next().and_then(|_| while_it_has_hosts(view, service))
 }
 
-fn while_it_has_hosts(view: &View, service: &Service) -> Option<Vec<Condition>> {
+/// The same for any write that leaves the service a host.
+pub fn while_it_has_hosts(view: &View, service: &Service) -> Option<Vec<Condition>> {
     let [own, shared] =
         [service.scope(), SHARED].map(|scope| Stored::new(view, scope, service.name()));
     match service.snapshot() {
@@ -63,9 +64,6 @@ pub fn check(
     service: &Service,
     after: &Effect,
 ) -> Result<Vec<Condition>, Error> {
-    if let Some(conditions) = after.has_hosts.then(|| while_it_has_hosts(view, service)).flatten() {
-        return Ok(conditions);
-    }
     let name = service.name();
     let [own, shared] = [service.scope(), SHARED].map(|scope| Stored::new(view, scope, name));
     let uses = |snapshot: &str, own: &Arc<Record>| {

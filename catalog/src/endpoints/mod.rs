@@ -7,6 +7,7 @@ mod drain;
 pub(crate) mod guard;
 pub(crate) mod manual;
 mod reads;
+mod shared_usage;
 pub(crate) mod summary;
 mod union;
 mod usage;
@@ -17,16 +18,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use chancery_proto::{Resource, has_expiry, hosts, without_notes};
 use chancery_store::{Txn, View, WriteError};
-use tokio::sync::OwnedMutexGuard;
 
 use self::drain::Drain;
 use self::manual::Change;
+pub(crate) use self::shared_usage::SharedUsage;
 pub use self::union::Union;
 pub(crate) use self::usage::Usage;
 pub use crate::model::Service;
 use crate::model::event::Action;
 use crate::model::hosts::{SPLIT_GROUP, Stored};
-use crate::model::layout::{self, ENDPOINTS_GROUP, SHARED};
+use crate::model::layout::{self, ENDPOINTS_GROUP};
 use crate::model::{Caller, Conditions, Error, Outcome, names};
 use crate::transaction::schemas::SchemaId;
 use crate::transaction::{Input, Lane, Plan, Runner, Write};
@@ -70,7 +71,7 @@ impl Submitted {
 #[derive(Clone)]
 pub struct Endpoints {
     pub(crate) runner: Arc<Runner>,
-    pub(crate) usage: Arc<tokio::sync::Mutex<Usage>>,
+    pub(crate) usage: Arc<SharedUsage>,
 }
 
 impl Endpoints {
@@ -139,10 +140,8 @@ impl Endpoints {
         let passes =
             passes.filter(|_| !stored.is_split() && guard::check_scope(&view, service).is_ok());
         let Some(guarded) = passes else { return Ok(None) };
-        let warnings = {
-            let (usage, latest) = self.indexed_usage().await?;
-            unused(&usage, &latest, service).into_iter().chain(submitted.warnings()).collect()
-        };
+        let mut warnings = self.unused([service]).await?;
+        warnings.extend(submitted.warnings());
         let mut conditions =
             vec![SchemaId::of(&view).condition(), stored.if_group_unchanged(SPLIT_GROUP)];
         conditions.extend(caller.condition().into_iter().chain(guarded));
@@ -253,7 +252,6 @@ impl Endpoints {
         let mut change = self.runner.workers.run(Lane::Endpoints, change).await??;
         let (stored, conditions) =
             (Stored::new(&view, service.scope(), service.name()), &options.conditions);
-        let (usage, latest) = self.indexed_usage().await?;
         let mut outcome = Outcome {
             revision: stored.revision(),
             changed: change.changes(stored),
@@ -261,14 +259,14 @@ impl Endpoints {
         };
         if change.written().is_some() {
             guard::check_scope(&view, service)?;
-            outcome.warnings.extend(unused(&usage, &latest, service));
+            outcome.warnings.extend(self.unused([service]).await?);
         }
         let preconditions = stored.check(conditions)?;
         let mut txn = Txn { time_ms: self.runner.now_ms(), ..Txn::default() };
         if outcome.changed && !options.force {
             let (effect, witness) = change.effect(stored);
             txn.conditions
-                .extend(guard::check(&view, &usage, service, &effect)?.into_iter().chain(witness));
+                .extend(self.guard(&view, service, &effect).await?.into_iter().chain(witness));
             // Removing a host that is not there must not leave an empty assignment, to hide shared hosts of the future.
             let is_empty = change.written().is_some_and(|body| hosts(body).next().is_none());
             outcome.changed = !change.is_patch || !is_empty || effect.has_hosts || stored.exists();
@@ -283,29 +281,4 @@ impl Endpoints {
         }
         Ok(Plan { txn, outcome })
     }
-
-    /// The usage index, and the view that it has advanced to.
-    pub(crate) async fn indexed_usage(&self) -> Result<(OwnedMutexGuard<Usage>, Arc<View>), Error> {
-        let mut usage = self.usage.clone().lock_owned().await;
-        // Taken under the lock, so that the index only moves forward.
-        let view = self.runner.store.view();
-        if usage.is_behind(&view) {
-            let view = view.clone();
-            let advance = move || {
-                usage.advance(&view);
-                usage
-            };
-            usage = self.runner.workers.run(Lane::Endpoints, advance).await?;
-        } else {
-            usage.advance(&view);
-        }
-        Ok((usage, view))
-    }
-}
-
-/// Why the service's hosts would not reach the proxies that their writer expects.
-pub(crate) fn unused(usage: &Usage, view: &View, service: &Service) -> Option<String> {
-    let warning = usage.warning(view, service.scope(), service.name())?;
-    let mut includers = Stored::new(view, service.scope(), service.name()).includers();
-    (!includers.any(|compiled| usage.is_used(SHARED, compiled.name))).then_some(warning)
 }

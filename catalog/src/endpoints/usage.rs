@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use chancery_proto::{Kind, Reference, Resource};
-use chancery_store::{Group, Item, Key, Record, View};
+use chancery_store::{Group, Item, Items, Key, Record, View};
 use imbl::OrdMap;
 
 use crate::model::layout::{self, SHARED, SupersededMeta};
@@ -44,20 +44,19 @@ impl Usage {
         layout::changes(&self.records, &view.records).any(|(key, ..)| is_indexed(key))
     }
 
+    /// Whether so many clusters and assignments have changed.
+    pub fn is_behind_by(&self, count: usize, view: &View) -> bool {
+        let changed = changed_groups(&self.records, view);
+        changed.map(|(_, _, [old, new])| old.changes(&new).take(count).count()).sum::<usize>()
+            >= count
+    }
+
     pub fn advance(&mut self, view: &View) {
         let before = std::mem::replace(&mut self.records, view.records.clone());
-        for (key, old, new) in
-            layout::changes(&before, &view.records).filter(|(key, ..)| is_indexed(key))
-        {
-            for kind in [Kind::Cluster, Kind::Endpoints] {
-                let [old, new] = [old, new].map(|record| {
-                    let group = record.and_then(|record| record.groups.get(kind.label()));
-                    group.map(|group| group.items.clone()).unwrap_or_default()
-                });
-                for (name, old, new) in old.changes(&new) {
-                    old.inspect(|item| self.count_item(key, kind, name, *item, -1));
-                    new.inspect(|item| self.count_item(key, kind, name, *item, 1));
-                }
+        for (key, kind, [old, new]) in changed_groups(&before, view) {
+            for (name, old, new) in old.changes(&new) {
+                old.inspect(|item| self.count_item(key, kind, name, *item, -1));
+                new.inspect(|item| self.count_item(key, kind, name, *item, 1));
             }
         }
     }
@@ -174,6 +173,19 @@ impl Usage {
             "cluster {service:?} of snapshot {snapshot:?} will not get these endpoints: {why}"
         ))
     }
+}
+
+/// The clusters and the assignments of each indexed record that differs, before and after.
+fn changed_groups<'a>(
+    before: &'a OrdMap<Key, Arc<Record>>,
+    view: &'a View,
+) -> impl Iterator<Item = (&'a Key, Kind, [Items; 2])> {
+    let changed = layout::changes(before, &view.records).filter(|(key, ..)| is_indexed(key));
+    changed.flat_map(|(key, old, new)| {
+        let of_kind =
+            |kind: Kind| (key, kind, [old, new].map(|it| layout::group(it, kind.label())));
+        [Kind::Cluster, Kind::Endpoints].map(of_kind)
+    })
 }
 
 fn service_of(name: &str, cluster: Item<'_>) -> Option<Reference> {

@@ -126,8 +126,7 @@ impl Leases {
                 let preconditions = stored.check(conditions)?;
                 let read = move || register::plan(&at, &schemas.get(&at), &leases);
                 let (mut plan, effects) = runner.workers.run(Lane::Endpoints, read).await??;
-                let (usage, latest) = self.endpoints.indexed_usage().await?;
-                register::check(&mut plan, &effects, &view, (&usage, &latest), options)?;
+                register::check(&mut plan, &effects, &view, &self.endpoints, options).await?;
                 plan.txn.conditions.extend(preconditions);
                 plan.txn.time_ms = runner.now_ms();
                 Ok(plan)

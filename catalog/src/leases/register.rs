@@ -10,7 +10,7 @@ use chancery_proto::Schema;
 use chancery_store::{BodyHash, Txn, View};
 
 use crate::endpoints::guard::{self, Effect};
-use crate::endpoints::{HostOptions, Usage, summary, unused};
+use crate::endpoints::{Endpoints, HostOptions, summary};
 use crate::model::feature::Feature;
 use crate::model::hosts::{HostEdits, HostMeta, Origin, Stored};
 use crate::model::{Error, Outcome, Service};
@@ -127,21 +127,21 @@ pub fn plan(
     ))
 }
 
-/// Completes the plan. `latest` is the view of `usage`.
-pub fn check(
+/// Completes the plan.
+pub async fn check(
     plan: &mut Plan,
     effects: &BTreeMap<Service, Effect>,
     view: &View,
-    (usage, latest): (&Usage, &View),
+    endpoints: &Endpoints,
     options: &HostOptions,
 ) -> Result<(), Error> {
     for (service, effect) in effects {
         guard::check_scope(view, service)?;
         if !options.force {
-            plan.txn.conditions.extend(guard::check(view, usage, service, effect)?);
+            plan.txn.conditions.extend(endpoints.guard(view, service, effect).await?);
         }
-        plan.outcome.warnings.extend(unused(usage, latest, service));
     }
+    plan.outcome.warnings.extend(endpoints.unused(effects.keys()).await?);
     plan.outcome.warnings = bounded(std::mem::take(&mut plan.outcome.warnings));
     Ok(())
 }

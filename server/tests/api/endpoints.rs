@@ -177,6 +177,20 @@ async fn hiding_shared_hosts_needs_force() {
 }
 
 #[tokio::test]
+async fn the_guard_holds_and_the_warnings_return_after_a_huge_write() {
+    let api = replica().await;
+    api.put(OWN, hosts([1])).expect(200).await;
+    let names = (0..10_000).map(|n| format!("c{n}")).chain(["a".to_owned()]);
+    api.put("/v1/snapshots/web", file(names.map(|name| cluster(&name, 1)))).expect(201).await;
+    tokio::join!(
+        api.put("/v1/endpoints/other", hosts([1])).expect(200),
+        api.put(OWN, hosts([])).expect_problem(409, "without hosts in snapshot \"web\""),
+    );
+    let written: EndpointsWritten = api.put("/v1/endpoints/other", hosts([2])).parse().await;
+    assert!(written.warnings[0].contains("no cluster"), "{written:?}");
+}
+
+#[tokio::test]
 async fn emptying_a_service_in_use_needs_force() {
     let api = replica().await;
     api.put("/v1/snapshots/web", variant(1)).expect(201).await;
