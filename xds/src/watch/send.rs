@@ -10,12 +10,12 @@ use super::state::{Context, InFlight, PushCause, Watch};
 use crate::model::{Entry, Phase, ResourceSet, Table, Target, phase, requires_full_state};
 use crate::names::Name;
 use crate::response::{EncodedResponse, PendingNames, ResponseSpec, ResponseSummary, heartbeat};
-use crate::time::{MILLISECOND, Micros, micros};
+use crate::time::{MILLISECOND, Micros, SECOND, micros};
 use crate::version::{self, Version};
 use crate::wire::Mode;
 
-/// After this long without an answer, a proxy is sent its next endpoints, secrets or runtime layers anyway.
-const DEPENDENCY_ACK_TIMEOUT: Micros = 500 * MILLISECOND;
+const MIN_ACK_TIMEOUT: Micros = 500 * MILLISECOND;
+const MAX_ACK_TIMEOUT: Micros = 4 * SECOND;
 const MAX_IN_FLIGHT: usize = 8;
 const MIN_HEARTBEAT: Micros = 100 * MILLISECOND;
 
@@ -219,6 +219,13 @@ fn next_send_at(watch: &Watch) -> Option<Micros> {
     let Some(last) = watch.in_flight.last().filter(|_| !watch.has_new_names) else {
         return Some(0);
     };
-    let at = if watch.pending.is_empty() { last.sent_at + DEPENDENCY_ACK_TIMEOUT } else { 0 };
+    let at = if watch.pending.is_empty() { last.sent_at + ack_timeout(watch) } else { 0 };
     (phase(watch.kind) == Phase::Dependencies).then_some(at)
+}
+
+/// After this long without an answer, a proxy is sent its next endpoints, secrets or runtime layers anyway. A proxy that
+/// is slow to answer gets longer, because more responses would only queue up and slow it further.
+fn ack_timeout(watch: &Watch) -> Micros {
+    let last_took = Micros::from(watch.last_response.answered_after_ms) * MILLISECOND;
+    (4 * last_took).clamp(MIN_ACK_TIMEOUT, MAX_ACK_TIMEOUT)
 }

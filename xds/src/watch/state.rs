@@ -195,7 +195,7 @@ impl Watch {
         let nonce: u64 = request.nonce.parse().ok()?;
         let index = self.in_flight.iter().position(|response| response.summary.nonce == nonce)?;
         let error = request.error().filter(|error| !placeholder::rejects_only_placeholders(error));
-        let took_ms = age_ms(self.last_response.sent_at, now).try_into().unwrap_or(u32::MAX);
+        let took_ms = age_ms(self.in_flight[index].sent_at, now).try_into().unwrap_or(u32::MAX);
         (self.last_response.answered_after_ms, self.last_answer_was_nack) =
             (took_ms, error.is_some());
         let mut answer = Answer { error, cause: None, changed_something: false };
@@ -270,6 +270,7 @@ pub struct LastResponse {
     pub sent_at: Micros,
     /// The goal's version; 0 before the first response.
     pub version: u32,
+    /// How long the last answer took, even if it was to an earlier response.
     pub answered_after_ms: u32,
 }
 
