@@ -15,6 +15,7 @@ use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
 use super::axum_bridge::route;
+use super::coalesce::Coalescing;
 use super::context::Server;
 use super::discovery::{self, AfterStream};
 use super::keepalive::{self, Pinger};
@@ -29,9 +30,12 @@ const STREAM_WINDOW: u32 = 256 << 10;
 const CONNECTION_WINDOW: u32 = 1 << 20;
 const SEND_BUFFER: usize = 64 << 10;
 
+type Http2 = h2::server::Connection<Coalescing<Socket>, Bytes>;
+
 pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: SocketAddr) {
     // The handshake is boxed, because a task is as large as its largest state and this state is brief.
-    let Some((mut connection, identity)) = Box::pin(open(&server, socket, address)).await else {
+    let Some((mut connection, socket, identity)) = Box::pin(open(&server, socket, address)).await
+    else {
         return;
     };
     let mut lifetime = Lifetime::of(identity.as_deref());
@@ -73,6 +77,9 @@ pub async fn serve(server: Arc<Server>, socket: std::net::TcpStream, address: So
                 }
             }
         }
+        if let Poll::Ready(Err(_)) = socket.poll_send(task) {
+            return Poll::Ready(());
+        }
         if pinger.poll_end(&client, clock, task).is_ready() {
             return Poll::Ready(());
         }
@@ -87,7 +94,7 @@ async fn open(
     server: &Server,
     socket: std::net::TcpStream,
     address: SocketAddr,
-) -> Option<(h2::server::Connection<Socket, Bytes>, Option<Arc<Identity>>)> {
+) -> Option<(Http2, Coalescing<Socket>, Option<Arc<Identity>>)> {
     let socket = TcpStream::from_std(socket).ok()?;
     // A host that vanishes must not count as a pending proxy for long.
     let keepalive = TcpKeepalive::new()
@@ -109,5 +116,7 @@ async fn open(
         .max_header_list_size(64 << 10)
         .max_send_buffer_size(SEND_BUFFER);
     http2.initial_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
-    Some((port.in_time(async { http2.handshake(socket).await.ok() }).await?, identity))
+    let socket = Coalescing::new(socket);
+    let connection = port.in_time(async { http2.handshake(socket.clone()).await.ok() }).await?;
+    Some((connection, socket, identity))
 }

@@ -4,6 +4,7 @@
 //! streams pass the same buffer to `h2`.
 
 mod axum_bridge;
+mod coalesce;
 mod connection;
 mod context;
 mod discovery;
