@@ -3,29 +3,34 @@
 //! `h2` writes and flushes each 16 KiB frame by itself, and most of a push's cost is the kernel's for each write.
 //! A `BufWriter` would obey those flushes, and keep its buffer while the connection is idle.
 
+use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, BytesMut};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// With this many bytes held, a write waits until the socket has taken them.
 const MAX_HELD: usize = 64 << 10;
 
+thread_local! {
+    /// Connections pass one buffer on. Freed buffers would become `h2`'s, whose unused pages then count as resident.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
 /// A socket that holds what is written, flushed or not, until `poll_send`. `h2` gets a clone.
 pub struct Coalescing<S>(Arc<Mutex<Shared<S>>>);
 
 struct Shared<S> {
     socket: S,
-    held: BytesMut,
+    held: Vec<u8>,
 }
 
 impl<S: AsyncWrite + Unpin> Coalescing<S> {
     pub fn new(socket: S) -> Self {
-        Coalescing(Arc::new(Mutex::new(Shared { socket, held: BytesMut::new() })))
+        Coalescing(Arc::new(Mutex::new(Shared { socket, held: Vec::new() })))
     }
 
     pub fn poll_send(&self, task: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -38,10 +43,12 @@ impl<S: AsyncWrite + Unpin> Shared<S> {
         while !self.held.is_empty() {
             match ready!(Pin::new(&mut self.socket).poll_write(task, &self.held))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                count => self.held.advance(count),
+                count => _ = self.held.drain(..count),
             }
         }
-        self.held = BytesMut::new();
+        if self.held.capacity() > 0 {
+            SPARE.set(std::mem::take(&mut self.held));
+        }
         Pin::new(&mut self.socket).poll_flush(task)
     }
 }
@@ -80,10 +87,10 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Coalescing<S> {
         if shared.held.len() >= MAX_HELD {
             ready!(shared.poll_send(task))?;
         }
-        let count = slices.iter().map(|slice| slice.len()).sum();
-        shared.held.reserve(count);
-        slices.iter().for_each(|slice| shared.held.extend_from_slice(slice));
-        Poll::Ready(Ok(count))
+        if shared.held.capacity() == 0 {
+            shared.held = SPARE.take();
+        }
+        Poll::Ready(io::Write::write_vectored(&mut shared.held, slices))
     }
 
     fn is_write_vectored(&self) -> bool {
