@@ -268,6 +268,12 @@ pub struct Outcome {
     pub quota_bytes: u64,
 }
 
+impl Outcome {
+    pub(crate) fn invalid(detail: impl Into<String>) -> Outcome {
+        Outcome { detail: detail.into(), ..Verdict::Invalid.into() }
+    }
+}
+
 impl From<Verdict> for Outcome {
     fn from(verdict: Verdict) -> Outcome {
         Outcome { verdict: verdict.into(), ..Outcome::default() }

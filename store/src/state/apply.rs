@@ -4,12 +4,7 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 
-use super::{
-    State,
-    edit::{Draft, invalid},
-    quota::fit_quotas,
-    uploads::UploadId,
-};
+use super::{State, edit::Draft, quota::fit_quotas, uploads::UploadId};
 use crate::{
     BodyHash, Key,
     format::{self as pb, Action, Outcome, Verdict},
@@ -103,7 +98,7 @@ pub fn apply(
             let changed = std::mem::replace(&mut state.preferred_region, region.clone()) != *region;
             Outcome { changed, ..Verdict::Done.into() }
         }
-        None => invalid("a command of an unknown kind"),
+        None => Outcome::invalid("a command of an unknown kind"),
     };
     // After a missing body the writer sends the same request again, whole.
     if outcome.verdict() != Verdict::MissingBody {
@@ -151,8 +146,9 @@ fn with_bodies(
 ) -> Result<HashMap<BodyHash, Bytes>, Outcome> {
     supplied.reserve(bodies.len());
     for body in bodies {
-        let (hash, bytes) =
-            body.plain_content().ok_or_else(|| invalid("a body in an unknown envelope"))?;
+        let (hash, bytes) = body
+            .plain_content()
+            .ok_or_else(|| Outcome::invalid("a body in an unknown envelope"))?;
         supplied.insert(hash, bytes);
     }
     Ok(supplied)

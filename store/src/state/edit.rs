@@ -34,10 +34,6 @@ pub(super) struct Draft<'a> {
     pub exempt: Usage,
 }
 
-pub(super) fn invalid(detail: impl Into<String>) -> Outcome {
-    Outcome { detail: detail.into(), ..Verdict::Invalid.into() }
-}
-
 fn has_item(record: &Record, group: &str, name: &str, (hash, meta): (&BodyHash, &Bytes)) -> bool {
     record.item(group, name).is_some_and(|item| item.hash == *hash && item.meta == meta)
 }
@@ -59,7 +55,7 @@ impl<'a> Draft<'a> {
         let (released, versions, exempt) = Default::default();
         let mut draft = Draft { state, supplied, released, time_ms, revision, versions, exempt };
         for pb::Op { key, change } in &txn.ops {
-            match change.as_ref().ok_or_else(|| invalid("an op of an unknown kind"))? {
+            match change.as_ref().ok_or_else(|| Outcome::invalid("an op of an unknown kind"))? {
                 pb::Change::Edit(edit) => {
                     draft.edit(key, edit, uploaded.by_ref().take(edit.uploaded as usize))?
                 }
@@ -113,8 +109,8 @@ impl<'a> Draft<'a> {
     }
 
     fn put(&mut self, key: &Key, record: &mut Record, put: &pb::Put) -> Result<bool, Outcome> {
-        let hash =
-            BodyHash::parse(&put.hash).ok_or_else(|| invalid("a body's hash is not 32 bytes"))?;
+        let hash = BodyHash::parse(&put.hash)
+            .ok_or_else(|| Outcome::invalid("a body's hash is not 32 bytes"))?;
         if has_item(record, &put.group, &put.name, (&hash, &put.meta)) {
             return Ok(false);
         }
@@ -142,7 +138,9 @@ impl<'a> Draft<'a> {
         group.revision = self.revision;
         let old = group.items.insert(content, self.revision);
         if record.groups.len() > MAX_GROUPS {
-            return Err(invalid(format!("{key} would have more than {MAX_GROUPS} groups")));
+            return Err(Outcome::invalid(format!(
+                "{key} would have more than {MAX_GROUPS} groups"
+            )));
         }
         if let Some((content, revision)) = &old {
             let old = Item { content, revision: *revision };
@@ -224,7 +222,7 @@ impl<'a> Draft<'a> {
         if let Some(version) = pin.version
             && !history.is_some_and(|history| history.versions.contains_key(&version))
         {
-            return Err(invalid(format!("{key} has no version {version} to pin")));
+            return Err(Outcome::invalid(format!("{key} has no version {version} to pin")));
         }
         let Some(record) = self.state.records.get(key) else { return Ok(()) };
         if record.pins.get(&pin.label).copied() == pin.version {
@@ -236,7 +234,7 @@ impl<'a> Draft<'a> {
             None => record.pins.remove(&pin.label),
         };
         if record.pins.len() > MAX_PINS {
-            return Err(invalid(format!("{key} would have more than {MAX_PINS} pins")));
+            return Err(Outcome::invalid(format!("{key} would have more than {MAX_PINS} pins")));
         }
         self.save(key, record);
         Ok(())
@@ -267,7 +265,7 @@ impl<'a> Draft<'a> {
 
     fn rename(&mut self, from: &Key, to: &Key) -> Result<(), Outcome> {
         if self.state.version() < 2 {
-            return Err(invalid("renaming a record needs cluster version 2"));
+            return Err(Outcome::invalid("renaming a record needs cluster version 2"));
         }
         let Some(record) = self.state.records.remove(from) else { return Ok(()) };
         self.delete(to);

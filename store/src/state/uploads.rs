@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Arc};
 use bytes::Bytes;
 use imbl::OrdMap;
 
-use super::{State, bodies::detach, edit::invalid};
+use super::{State, bodies::detach};
 use crate::{
     BodyHash, Content,
     format::{self as pb, Outcome, Verdict},
@@ -57,7 +57,7 @@ impl State {
         }
         let hashes = part.puts.iter().map(|put| BodyHash::parse(&put.hash));
         let hashes: Option<Vec<_>> = hashes.collect();
-        let hashes = hashes.ok_or_else(|| invalid("a body's hash is not 32 bytes"))?;
+        let hashes = hashes.ok_or_else(|| Outcome::invalid("a body's hash is not 32 bytes"))?;
         let mut by_hash: Vec<_> = hashes.into_iter().zip(0..).collect();
         by_hash.sort_unstable();
         let (mut bodies, mut contents) = (self.bodies.clone(), vec![None; by_hash.len()]);
