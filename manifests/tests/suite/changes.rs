@@ -390,3 +390,29 @@ fn only_backends_and_hosts_change_without_translating_all() {
         before = after;
     }
 }
+
+/// Alone, the last route makes its Gateway an ancestor with either backend. But `a` has all the users that a list holds.
+#[test]
+fn a_new_backend_changes_which_ancestors_a_full_list_keeps() {
+    let route = |name: &str, gateway: usize, to: &str| {
+        let rules = format!("rules: [{{backendRefs: [{{name: {to}, port: 80}}]}}]");
+        manifest(API, "HTTPRoute", name, &format!("parentRefs: [{{name: g{gateway:02}}}], {rules}"))
+    };
+    let listeners = "gatewayClassName: ours, listeners: [{name: http, protocol: HTTP, port: 80}]";
+    let gateways = (0..=16).map(|n| manifest(API, "Gateway", &format!("g{n:02}"), listeners));
+    let routes = (1..=16).map(|n| route(&format!("r{n}"), n, "a"));
+    let spec = "targetRefs: [{group: '', kind: Service, name: a}, {group: '', kind: Service, name: b}], \
+                validation: {hostname: t.test, wellKnownCACertificates: System}";
+    let all = edge()
+        + &String::from_iter(gateways.chain(routes))
+        + &manifest(API, "BackendTLSPolicy", "t", spec)
+        + &route("z", 0, "a");
+    let (mut compiler, mut objects) = (Compiler::default(), Objects::default());
+    let mut first_ancestor = |text: &str| {
+        let (compiled, _) = apply(&mut compiler, &mut objects, text);
+        let ancestor = compiled.statuses.values().find_map(|status| status.ancestors.first());
+        ancestor.unwrap().ancestor_ref.name.to_string()
+    };
+    assert_eq!(first_ancestor(&all), "g01");
+    assert_eq!(first_ancestor(&route("z", 0, "b")), "g00");
+}
