@@ -416,3 +416,55 @@ fn a_new_backend_changes_which_ancestors_a_full_list_keeps() {
     assert_eq!(first_ancestor(&all), "g01");
     assert_eq!(first_ancestor(&route("z", 0, "b")), "g00");
 }
+
+fn fault_reasons(compiled: &Compiled) -> Vec<String> {
+    let sections = compiled.statuses.values().flat_map(|status| status.sections());
+    let faults = sections.flat_map(|(_, conditions)| conditions).filter(|it| it.is_fault());
+    faults.map(|fault| fault.reason.to_string()).collect()
+}
+
+/// A backend that rewrites the path takes an Envoy route for each match and each host. Alone, the route always fits.
+#[test]
+fn new_backends_can_overfill_a_gateway_and_make_room_again() {
+    let route = |name: &str, rest: &str| {
+        manifest(API, "HTTPRoute", name, &format!("parentRefs: [{{name: edge}}], {rest}"))
+    };
+    let hosts = (0..16).map(|n| {
+        let names = Vec::from_iter((0..16).map(|m| format!("h{n}-{m}.test"))).join(", ");
+        route(&format!("hosts-{n}"), &format!("hostnames: [{names}]"))
+    });
+    let wide = |backends: usize| {
+        let matches = Vec::from_iter((0..32).map(|n| format!("{{path: {{value: /{n}}}}}")));
+        let backends = Vec::from_iter((0..backends).map(|n| {
+            let path = format!("{{path: {{type: ReplaceFullPath, replaceFullPath: /{n}}}}}");
+            format!("{{name: a, port: 80, filters: [{{type: URLRewrite, urlRewrite: {path}}}]}}")
+        }));
+        let (matches, backends) = (matches.join(", "), backends.join(", "));
+        route("wide", &format!("rules: [{{matches: [{matches}], backendRefs: [{backends}]}}]"))
+    };
+    let (mut compiler, mut objects) = (Compiler::default(), Objects::default());
+    let mut faults = |text: &str| fault_reasons(&apply(&mut compiler, &mut objects, text).0);
+    assert_eq!(faults(&(edge() + &String::from_iter(hosts) + &wide(1))), [""; 0]);
+    assert_eq!(faults(&wide(16)), ["TooManyRoutes"]);
+    assert_eq!(faults(&wide(1)), [""; 0]);
+}
+
+/// Alone, the HTTPRoute would be accepted.
+#[test]
+fn a_route_that_another_keeps_out_stays_out_with_a_new_backend() {
+    let route = |kind: &str, name: &str, to: &str| {
+        let rules = format!("rules: [{{backendRefs: [{{name: {to}, port: 80}}]}}]");
+        manifest(
+            API,
+            kind,
+            name,
+            &format!("parentRefs: [{{name: edge}}], hostnames: [x.test], {rules}"),
+        )
+    };
+    let (mut compiler, mut objects) = (Compiler::default(), Objects::default());
+    let all = edge() + &route("GRPCRoute", "first", "a") + &route("HTTPRoute", "second", "b");
+    let (before, _) = apply(&mut compiler, &mut objects, &all);
+    let (after, was_full) = apply(&mut compiler, &mut objects, &route("HTTPRoute", "second", "c"));
+    assert_eq!(fault_reasons(&after), ["HostnameConflict"]);
+    assert!(was_full && after.snapshots == before.snapshots);
+}
