@@ -8,7 +8,7 @@ use chancery_proto::{ContentHasher, content_hash};
 use fastrand::Rng;
 
 use crate::properties::{rounds, shared};
-use crate::{ISTIO, manifest, read_text};
+use crate::{ISTIO, faults, manifest, read_text};
 
 const API: &str = "gateway.networking.k8s.io/v1";
 const GROUP: &str = "group: gateway.networking.k8s.io";
@@ -417,12 +417,6 @@ fn a_new_backend_changes_which_ancestors_a_full_list_keeps() {
     assert_eq!(first_ancestor(&route("z", 0, "b")), "g00");
 }
 
-fn fault_reasons(compiled: &Compiled) -> Vec<String> {
-    let sections = compiled.statuses.values().flat_map(|status| status.sections());
-    let faults = sections.flat_map(|(_, conditions)| conditions).filter(|it| it.is_fault());
-    faults.map(|fault| fault.reason.to_string()).collect()
-}
-
 /// A backend that rewrites the path takes an Envoy route for each match and each host. Alone, the route always fits.
 #[test]
 fn new_backends_can_overfill_a_gateway_and_make_room_again() {
@@ -443,10 +437,12 @@ fn new_backends_can_overfill_a_gateway_and_make_room_again() {
         route("wide", &format!("rules: [{{matches: [{matches}], backendRefs: [{backends}]}}]"))
     };
     let (mut compiler, mut objects) = (Compiler::default(), Objects::default());
-    let mut faults = |text: &str| fault_reasons(&apply(&mut compiler, &mut objects, text).0);
-    assert_eq!(faults(&(edge() + &String::from_iter(hosts) + &wide(1))), [""; 0]);
-    assert_eq!(faults(&wide(16)), ["TooManyRoutes"]);
-    assert_eq!(faults(&wide(1)), [""; 0]);
+    let mut faults_after = |text: &str| faults(&apply(&mut compiler, &mut objects, text).0);
+    assert_eq!(faults_after(&(edge() + &String::from_iter(hosts) + &wide(1))), [""; 0]);
+    let refusal = "HTTPRoute default/wide: TooManyRoutes: ";
+    let found = faults_after(&wide(16));
+    assert!(found.len() == 1 && found[0].starts_with(refusal), "{found:?}");
+    assert_eq!(faults_after(&wide(1)), [""; 0]);
 }
 
 /// Alone, the HTTPRoute would be accepted.
@@ -465,6 +461,7 @@ fn a_route_that_another_keeps_out_stays_out_with_a_new_backend() {
     let all = edge() + &route("GRPCRoute", "first", "a") + &route("HTTPRoute", "second", "b");
     let (before, _) = apply(&mut compiler, &mut objects, &all);
     let (after, was_full) = apply(&mut compiler, &mut objects, &route("HTTPRoute", "second", "c"));
-    assert_eq!(fault_reasons(&after), ["HostnameConflict"]);
+    let (found, refusal) = (faults(&after), "HTTPRoute default/second: HostnameConflict: ");
+    assert!(found.len() == 1 && found[0].starts_with(refusal), "{found:?}");
     assert!(was_full && after.snapshots == before.snapshots);
 }
